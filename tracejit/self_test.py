@@ -13,6 +13,7 @@ import numpy as np
 import tracejit.numpy as tnp
 from tracejit import lax
 from tracejit.api.autodiff.gradients import grad
+from tracejit.api.inspection.explain import explain
 from tracejit.api.jit.decorator import jit
 from tracejit.api.vmap import vmap
 from tracejit.runtime.devices import CPU, SIMULATOR, Device
@@ -30,7 +31,7 @@ _PACKAGES = (
     "optree",
     "jaxtyping",
 )
-_EXTRAS = {"cuda-bindings": "cuda", "mpi4py": "mpi"}
+_EXTRAS = {"cuda-bindings": "cuda", "nvmath-python": "cuda", "mpi4py": "mpi"}
 
 Outcome = tuple[Any, np.ndarray]
 """What a device computed, and what NumPy did."""
@@ -70,6 +71,48 @@ CHECKS: dict[str, Callable[[Device], Outcome]] = {
 }
 
 
+def _factorization(function: Callable[[Any], Any]) -> Callable[[Device], Outcome]:
+    """A function of two positive definite matrices, whose result does not depend on any choice of signs."""
+    x = _samples(2, 24, 24)
+    return _beside_cpu(function, x @ x.mT / 24 + np.eye(24, dtype=np.float32) + np.triu(x, 1) / 8)
+
+
+def _beside_cpu(function: Callable[..., Any], *operands: np.ndarray) -> Callable[[Device], Outcome]:
+    def check(device: Device) -> Outcome:
+        if not explain(function, *operands).routines:
+            raise RuntimeError("the compiled code calls no library")
+        with config.override(device=CPU):
+            expected = np.asarray(jit(function)(*operands))
+        scale = np.max(np.abs(expected))
+        return np.asarray(jit(function)(*operands)) / scale, expected / scale
+
+    return check
+
+
+def _from_eigh(a: Any) -> Any:
+    values, vectors = tnp.linalg.eigh(a)
+    return vectors * tnp.sqrt(values)[:, None] @ vectors.mT
+
+
+def _from_svd(a: Any) -> Any:
+    u, values, vh = tnp.linalg.svd(a[:, :20], full_matrices=False)
+    return u * tnp.sqrt(values)[:, None] @ vh
+
+
+def _library_checks() -> dict[str, Callable[[Device], Outcome]]:
+    """One for each routine, on operands that are large enough to reach it."""
+    signals = _samples(4, 32, 40)
+    return {
+        "cuBLAS gemm": _beside_cpu(lambda a, b: a @ b.T, _samples(2048, 1024), _samples(4096, 1024)),
+        "cuSOLVER potrf": _factorization(tnp.linalg.cholesky),
+        "cuSOLVER getrf, cuBLAS trsm": _factorization(tnp.linalg.inv),
+        "cuSOLVER geqrf and orgqr": _factorization(lambda a: abs(tnp.linalg.qr(a)[0])),
+        "cuSOLVER syevd": _factorization(_from_eigh),
+        "cuSOLVER gesvd": _factorization(_from_svd),
+        "cuFFT": _beside_cpu(lambda x: tnp.fft.irfft2(tnp.fft.rfft2(x) ** 2), signals),
+    }
+
+
 def _version(package: str) -> str:
     try:
         return importlib.metadata.version(package)
@@ -98,11 +141,11 @@ def _show(name: str, text: str) -> None:
     print(f"  {name:<26}{text}", flush=True)  # a driver's crash must not lose the lines before it
 
 
-def _passes(device: Device) -> bool:
+def _passes(device: Device, checks: dict[str, Callable[[Device], Outcome]]) -> bool:
     start = time.perf_counter()
-    problems = {name: problem for name, check in CHECKS.items() if (problem := _problem(check, device))}
+    problems = {name: problem for name, check in checks.items() if (problem := _problem(check, device))}
     seconds = time.perf_counter() - start
-    _show(device.name, "FAILED" if problems else f"ok: {', '.join(CHECKS)} in {seconds:.1f} s")
+    _show(device.name, "FAILED" if problems else f"ok: {', '.join(checks)} in {seconds:.1f} s")
     for name, problem in problems.items():
         _show(f"  {name}", problem)
     return not problems
@@ -119,6 +162,7 @@ def _processor() -> str:
 def check_installation() -> bool:
     """Print versions and devices, and test each device. True if all pass; having no GPU is no failure."""
     from tracejit.gpu_nvptx.driver import cuda
+    from tracejit.gpu_nvptx.libraries import session
 
     print("Versions")
     _show("tracejit", VERSION)
@@ -129,6 +173,14 @@ def check_installation() -> bool:
     _show(CPU.name, _processor())
     gpus = [Device(f"gpu:{n}") for n in range(cuda.device_count())]
     _show("gpu", ", ".join(map(str, gpus)) or f"none: {cuda.missing()}")
+    if gpus:
+        _show(
+            "NVIDIA's libraries",
+            f"not used: {session.missing()}" if session.missing() else "cuBLAS, cuSOLVER, cuFFT",
+        )
     _show(SIMULATOR.name, "a simulator that runs the GPU's code on the CPU")
     print("Self-test")
-    return all([_passes(device) for device in (CPU, *gpus, SIMULATOR)])
+    outcomes = [_passes(device, CHECKS) for device in (CPU, *gpus, SIMULATOR)]
+    if gpus and not session.missing():
+        outcomes += [_passes(device, _library_checks()) for device in gpus]
+    return all(outcomes)

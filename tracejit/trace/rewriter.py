@@ -116,9 +116,19 @@ def definition_of(equation: Equation, missing: str) -> Program:
     return program
 
 
+GPU_WITH_LIBRARIES = "gpu with libraries"
+"""The platform of a GPU whose process has NVIDIA's libraries. A primitive's own lowering sees it as "gpu"."""
+library_lowerings: dict[Any, Callable[..., Any]] = {}
+"""By primitive: what that platform tries first. It is like a definition, and may decline by giving None."""
+
+
 def lowering_of(equation: Equation, platform: str) -> Program | None:
     """What an equation is compiled as. None if it is left to the back end."""
     primitive = equation.primitive
+    if platform == GPU_WITH_LIBRARIES:
+        rule, platform = library_lowerings.get(primitive), "gpu"
+        if rule and (program := expansion(equation, rule, "library's lowering")) is not None:
+            return program
     if primitive.lowering:
         return expansion(equation, functools.partial(primitive.lowering, platform), "lowering")
     return primitive.definition and definition_of(equation, "lowering")

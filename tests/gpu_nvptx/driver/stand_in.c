@@ -14,6 +14,7 @@ typedef uint64_t word;
 typedef int (*Handler)(const char *name, word context, const word *arguments, int count);
 
 static Handler handler;
+static int at_once;
 static pid_t started_in;
 static _Thread_local word contexts[MAX_DEPTH + 1];
 static _Thread_local int depth;
@@ -21,10 +22,19 @@ static _Thread_local int depth;
 void stand_in_attach(Handler device) { handler = device; }
 
 static int forward(const char *name, enum Needs needs, const word *arguments, int count) {
+    if (at_once && strcmp(name, "cuMemAlloc")) return SUCCESS;
     int forked = started_in && started_in != getpid();
     if (!handler || (needs != NOTHING && (!started_in || forked))) return NOT_INITIALIZED;
     if (needs == CONTEXT && !contexts[depth]) return INVALID_CONTEXT;
     return handler(name, contexts[depth], arguments, count);
+}
+
+/* For timing the host: calls succeed and do nothing. */
+void stand_in_return_at_once(int on) { at_once = on; }
+
+/* For the stand-ins of NVIDIA's libraries. */
+int stand_in_forward(const char *name, const word *arguments, int count) {
+    return forward(name, CONTEXT, arguments, count);
 }
 
 static int cuInit(unsigned flags) {

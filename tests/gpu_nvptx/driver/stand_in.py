@@ -22,10 +22,18 @@ import pytest
 
 HERE = pathlib.Path(__file__).parent
 ROOT = HERE.parents[2]
+COMPILER = shutil.which("gcc") or shutil.which("cc") or shutil.which("clang")
 PRELUDE = """\
 import numpy as np
 from tests.gpu_nvptx.driver.stand_in_device import StandIn
 gpu = StandIn(**{options!r})
+sys.modules["nvmath"] = None  # or it might find real libraries, which cannot run on this driver
+import tracejit
+"""
+LIBRARY_PRELUDE = """\
+import numpy as np
+from tests.gpu_nvptx.driver.stand_in_libraries import WithLibraries
+gpu = WithLibraries({directory!r}, **{options!r})
 import tracejit
 """
 
@@ -35,13 +43,12 @@ def build():
     """A temporary directory that holds the library."""
     if sys.platform != "linux":
         pytest.skip("the CUDA driver and its bindings exist only on Linux")
-    compiler = shutil.which("gcc") or shutil.which("cc") or shutil.which("clang")
-    if not compiler:
+    if not COMPILER:
         pytest.skip("there is no C compiler to build the stand-in libcuda")
     directory = tempfile.mkdtemp(prefix="stand-in-cuda-")
     atexit.register(shutil.rmtree, directory, ignore_errors=True)
     flags = ["-std=gnu11", "-Wall", "-Werror", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
-    subprocess.run([compiler, *flags, HERE / "stand_in.c", "-o", f"{directory}/libcuda.so.1"], check=True)
+    subprocess.run([COMPILER, *flags, HERE / "stand_in.c", "-o", f"{directory}/libcuda.so.1"], check=True)
     return directory
 
 
@@ -63,3 +70,25 @@ def run_python(code, libraries, environment=None):
 def run(code, *, environment=None, **options):
     """Run `code` on the stand-in and return what it printed. `options` are those of `StandIn`."""
     return run_python(PRELUDE.format(options=options) + textwrap.dedent(code), build(), environment)
+
+
+def run_with_libraries(code, **options):
+    """`run`, with stand-ins for cuBLAS, cuSOLVER and cuFFT too."""
+    from tests.gpu_nvptx.driver.stand_in_libraries import FILES, source
+
+    driver = build()
+    with tempfile.TemporaryDirectory() as directory:
+        for library, name in FILES.items():
+            flags = [
+                "-Wall",
+                "-Werror",
+                "-shared",
+                "-fPIC",
+                f"-Wl,-soname,{name}",
+                "-o",
+                f"{directory}/{name}",
+            ]
+            command = [COMPILER, *flags, "-xc", "-", "-xnone", f"{driver}/libcuda.so.1"]
+            subprocess.run(command, input=source(library), text=True, check=True)
+        prelude = LIBRARY_PRELUDE.format(directory=directory, options=options)
+        return run_python(prelude + textwrap.dedent(code), driver)

@@ -63,7 +63,7 @@ class StandIn:
 
     def __init__(self, capabilities=(90,), memory_bytes=1 << 30, version=13000):
         self.capabilities, self.memory_bytes, self.version = capabilities, memory_bytes, version
-        self.calls, self.failures, self.messages = [], {}, {}
+        self.calls, self.failures, self.messages, self.is_busy = [], {}, {}, False
         self.contexts, self.resources, self.handles = {}, {}, itertools.count(0x1000, 0x10)
         self.lock, self.callback = threading.RLock(), HANDLER(self.handle)
         self.library = ctypes.CDLL("libcuda.so.1")
@@ -87,6 +87,7 @@ class StandIn:
         name = name.decode()
         with self.lock:
             self.calls.append(name)
+            self.is_busy = True
             self.context = self.contexts.get(context)
             try:
                 require(name not in self.failures, "injected failure", self.failures.pop(name, None))
@@ -98,6 +99,8 @@ class StandIn:
                 status, text = refusal.args
             except Exception:
                 status, text = UNKNOWN, traceback.format_exc()
+            finally:
+                self.is_busy = False
             self.messages[status] = ctypes.create_string_buffer(text.encode())
             return status
 

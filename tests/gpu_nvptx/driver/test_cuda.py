@@ -1,10 +1,11 @@
 """The real driver class, through the real cuda-bindings, on a stand-in libcuda."""
 
+import functools
 import json
 
 import pytest
 
-from tests.gpu_nvptx.driver import checks, sharing_checks, stand_in
+from tests.gpu_nvptx.driver import call_checks, checks, library_checks, sharing_checks, stand_in
 
 REPORT = """
 import json, sys
@@ -31,19 +32,29 @@ def test_driver(outcomes, name):
     assert not outcomes[name], outcomes[name]
 
 
-@pytest.fixture(scope="module")
-def sharing_outcomes():
-    code = """
+@functools.cache
+def outcomes_of(module, run=stand_in.run):
+    code = f"""
         import json
-        from tests.gpu_nvptx.driver import checks, sharing_checks
-        print(json.dumps(checks.run_all(gpu, sharing_checks.CHECKS)))
+        from tests.gpu_nvptx.driver import checks, {module}
+        print(json.dumps(checks.run_all(gpu, {module}.CHECKS)))
     """
-    return json.loads(stand_in.run(code, capabilities=(90, 90)))
+    return json.loads(run(code, capabilities=(90, 90)))
 
 
 @pytest.mark.parametrize("name", sharing_checks.CHECKS)
-def test_sharing(sharing_outcomes, name):
-    assert not sharing_outcomes[name], sharing_outcomes[name]
+def test_sharing(name):
+    assert not (failure := outcomes_of("sharing_checks")[name]), failure
+
+
+@pytest.mark.parametrize("name", call_checks.CHECKS)
+def test_calls(name):
+    assert not (failure := outcomes_of("call_checks")[name]), failure
+
+
+@pytest.mark.parametrize("name", library_checks.CHECKS)
+def test_libraries(name):
+    assert not (failure := outcomes_of("library_checks", stand_in.run_with_libraries)[name]), failure
 
 
 def test_a_gpu_that_is_too_old_means_the_cpu_and_one_warning():

@@ -53,10 +53,13 @@ class Explanation:
     """The stability rules that fired. Each has `.rule` and `.source`."""
     collectives: list[Collective]
     """This rank's communication, in order. Each has `.kind`, `.axes`, `.bytes` and `.source`."""
+    routines: list[str]
+    """The routines of cuBLAS, cuSOLVER and cuFFT that it calls, in order."""
     target: str
 
     def __init__(self, inspected: Inspected, compiler: Compiler) -> None:
-        from tracejit.kernels.ir.steps import CustomKernel, Kernel, all_steps
+        from tracejit.gpu_nvptx.libraries.calls import LibraryRoutine
+        from tracejit.kernels.ir.steps import CustomKernel, HostCall, Kernel, all_steps
 
         traced, program = inspected.traced, inspected.traced.program
         ranks = dispatch.ranks_for(program, [*traced.held_values(), *inspected.leaves])
@@ -72,6 +75,8 @@ class Explanation:
         self.kernels = [
             step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel | CustomKernel)
         ]
+        called = [step.function for step in all_steps(lowered.plan.block) if isinstance(step, HostCall)]
+        self.routines = [function.describe() for function in called if isinstance(function, LibraryRoutine)]
         self.unfused = [refusal for x in self.kernels if isinstance(x, Kernel) for refusal in x.refusals]
         self.plan, self.mlir, layout = lowered.plan, lowered.mlir, lowered.layout
         allocated = (size for n, size in enumerate(layout.result_bytes) if n not in layout.reused)
@@ -158,6 +163,7 @@ class Explanation:
         rewrites = [f"rewrite {x.rule}\n  {x.source.describe()}" for x in self.rewrites]
         kernels, unfused = map(repr, self.kernels), [f"not fused: {x}" for x in self.unfused]
         lines = [self.summary, *kernels, *unfused, *map(str, self.collectives), *rewrites]
+        lines += [f"calls {name}" for name in self.routines]
         if isinstance(self._compiler, CpuCompiler) and (gain := self.speedup(16)) > 1:
             lines.append(f"estimated speed-up: {gain:.1f}x on 16 threads, {self.speedup(64):.1f}x on 64")
         return "\n".join(lines)

@@ -18,13 +18,16 @@ from tracejit.gpu_nvptx.driver.allocator import Allocation
 from tracejit.gpu_nvptx.driver.executable import GpuExecutable
 from tracejit.gpu_nvptx.driver.interface import CAPABILITIES
 from tracejit.gpu_nvptx.gpus import open_gpu, opened
+from tracejit.gpu_nvptx.libraries import session
+from tracejit.gpu_nvptx.libraries.products import use_cublas
 from tracejit.primitives import views
-from tracejit.runtime.devices import Device
+from tracejit.runtime.devices import SIMULATOR, Device
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import Placed, Residence, committed_device
 from tracejit.trace.dtypes import INT64, Weakness
 from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import GPU_WITH_LIBRARIES
 from tracejit.trace.sizes.patterns import sizes_function
 from tracejit.trace.sizes.scopes import SizeScope
 from tracejit.trace.tracing.tapes import current_tape, taping
@@ -48,7 +51,12 @@ def _pipeline() -> ModuleType:
 @dataclasses.dataclass(frozen=True)
 class GpuCompiler(Compiler):
     capability: int
-    platform = "gpu"
+    has_libraries: bool = False
+    """Whether its code may call cuBLAS, cuSOLVER and cuFFT. Code for a named target never does."""
+
+    @property
+    def platform(self) -> str:
+        return GPU_WITH_LIBRARIES if self.has_libraries else "gpu"
 
     @property
     def name(self) -> str:
@@ -58,19 +66,20 @@ class GpuCompiler(Compiler):
         return tuple(donated)
 
     def passes(self) -> Mapping[str, Pass]:
-        return _pipeline().PASSES
+        return ({"use_cublas": use_cublas} if self.has_libraries else {}) | _pipeline().PASSES
 
     def fuse(self, program: Program) -> StepBlock:
         return _pipeline().kernels_of(program)
 
     def lower(self, program: Program, donated: Donated) -> interface.LoweredProgram:
+        program = use_cublas(program) if self.has_libraries else program
         return _pipeline().lower(program, self.capability, donated)
 
     def build(self, program: Program, donated: Donated) -> CompiledCode:
         return _code(self.lower(program, donated))
 
     def for_export(self, threads: int) -> tuple[Compiler, Requirements]:
-        return self, {"capability": self.capability}
+        return GpuCompiler(self.capability), {"capability": self.capability}
 
 
 COMPILERS = {compiler.name: compiler for compiler in map(GpuCompiler, CAPABILITIES)}
@@ -103,7 +112,10 @@ class GpuBackend(interface.DeviceBackend):
         return [compiler for compiler in reversed(COMPILERS.values()) if compiler.capability <= capability]
 
     def compiler(self) -> GpuCompiler:
-        return self._runnable()[0]
+        newest = self._runnable()[0]
+        return (
+            newest if self.device == SIMULATOR or session.missing() else GpuCompiler(newest.capability, True)
+        )
 
     def best_target(self, stored: Mapping[str, Requirements]) -> str | None:
         return next((compiler.name for compiler in self._runnable() if compiler.name in stored), None)

@@ -190,7 +190,7 @@ class DeviceTape(tapes.Tape):
             return lambda: form.format("".join(part() + ", " for part in parts))
         for n, argument in enumerate(given):
             if x is argument:
-                return lambda: f"a{n}"  # noqa: B023
+                return lambda: f"a{n}"
         if type(x) is not Placed or type(memory := x.holder.memory) is not _Variable:
             raise Unrepeatable
         kept.add(memory)

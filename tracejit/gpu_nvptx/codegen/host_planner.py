@@ -11,6 +11,7 @@ from tracejit.gpu_nvptx.codegen.module import GpuModule
 from tracejit.gpu_nvptx.codegen.schedules import grids
 from tracejit.gpu_nvptx.driver import host_program as host
 from tracejit.gpu_nvptx.driver.host_program import HostProgram, HostStep, Place, RaiseFailure
+from tracejit.gpu_nvptx.libraries.calls import LibraryRoutine
 from tracejit.kernels.ir import steps
 from tracejit.kernels.ir.index import round_up
 from tracejit.kernels.ir.plan import BufferPlan, Memory, Storage
@@ -151,7 +152,10 @@ class HostPlanner:
         return made
 
     def _extend(self, made: list[HostStep], block: StepBlock) -> None:
+        unread = _library_predicates(block)
         for step in block.steps:
+            if isinstance(step, Kernel) and unread and unread.issuperset(step.results):
+                continue
             if isinstance(step, Kernel | steps.CustomKernel):
                 self._kernel(made, step)
             elif isinstance(step, steps.Call):
@@ -164,6 +168,9 @@ class HostPlanner:
                 made.append(self._loop(step))
             elif isinstance(step, Branch):
                 made.append(host.HostBranch(self.place(step.operands[0]), list(map(self.block, step.blocks))))
+            elif isinstance(step.function, LibraryRoutine):
+                places = list(map(self.place, [*step.operands[1:], *step.results]))
+                made.append(host.LibraryCall(step.function, places))
             else:
                 made.append(host.Callback(step.entry, list(map(self.place, [*step.operands, *step.results]))))
 
@@ -195,6 +202,15 @@ class HostPlanner:
             del self.places[storage]
             self.places.update({storage: outer[storage]} if storage in outer else {})
         return made
+
+
+def _library_predicates(block: StepBlock) -> set[Buffer]:
+    """A library's routine is a callback that is always made, so no kernel need store that it is."""
+    calls = [x for x in block.steps if isinstance(x, HostCall) and isinstance(x.function, LibraryRoutine)]
+    unread = {call.operands[0] for call in calls}.difference(block.outputs)
+    for step in block.steps if calls else ():
+        unread.difference_update(step.loaded if isinstance(step, Kernel) else step.operands[step in calls :])
+    return unread
 
 
 def _may_not_end(step: Step) -> bool:

@@ -42,7 +42,7 @@ class _LaunchGraph:
         self.launches = _at_table(launches, kernels, self.table.address)
         self.uploaded, self.runs = b"", 0
         self.lock = threading.Lock()
-        """It is held from `send` to the last launch, so that another thread's table cannot come in between."""
+        """Held from `send` to the last launch, so that another thread's table cannot come in between."""
 
     @functools.cached_property
     def graph(self) -> Any:
@@ -176,6 +176,8 @@ class _HostRun:
             if isinstance(step, host.Launches):
                 self.graph_of(step).run(self.bases)
                 self.checked = not self.program.checks
+            elif isinstance(step, host.LibraryCall):
+                step.routine.queue(self.executable.allocator, list(map(self.address, step.places)))
             elif isinstance(step, Copy):
                 self.driver.copy(self.address(step.destination), self.address(step.source), step.nbytes)
             elif isinstance(step, GraphLoop):

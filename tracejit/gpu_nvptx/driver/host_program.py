@@ -100,6 +100,15 @@ class Callback(NamedTuple):
     """Of the predicate, the arguments and the results."""
 
 
+@stored_as("gpu library call")
+class LibraryCall(NamedTuple):
+    """Work that one of NVIDIA's libraries queues on the stream. Exported code has none."""
+
+    routine: Any
+    places: Sequence[Place]
+    """Of the operands and the results."""
+
+
 @stored_as("gpu raise")
 class RaiseFailure(NamedTuple):
     """Wait for the device, and raise if a check has failed. Iteration n's record is number n % records."""
@@ -108,7 +117,7 @@ class RaiseFailure(NamedTuple):
     record_bytes: int = 0
 
 
-HostStep = Launches | HostLoop | HostBranch | Callback | RaiseFailure
+HostStep = Launches | HostLoop | HostBranch | Callback | LibraryCall | RaiseFailure
 
 
 @stored_as("gpu program")

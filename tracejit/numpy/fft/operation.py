@@ -11,7 +11,7 @@ import numpy as np
 
 from tracejit.numpy.elementwise.complex_numbers import from_parts, on_parts
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.fft import butterflies, mixed_radix
+from tracejit.numpy.fft import butterflies, mixed_radix, nvidia
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.joining import stack
 from tracejit.numpy.operands import cast, resized
@@ -25,6 +25,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.contract import Traits
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import library_lowerings
 from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
 
@@ -182,3 +183,4 @@ fourier: Operation = Primitive(
 `axes` are negative. `length` is that of the signal along the last of them, of which a real signal's
 spectrum has `length // 2 + 1` frequencies.
 """
+library_lowerings[fourier] = nvidia.by_cufft

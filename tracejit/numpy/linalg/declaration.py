@@ -11,6 +11,7 @@ import numpy as np
 
 from tracejit.numpy.linalg.implementations.inline import LARGEST, LARGEST_COMPLEX
 from tracejit.numpy.linalg.implementations.lapack import require_32_bit_sizes
+from tracejit.numpy.linalg.implementations.nvidia import is_worthwhile
 from tracejit.numpy.linalg.stacks import is_complex
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.runtime.host_functions import HostFunction
@@ -19,7 +20,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.contract import Traits
 from tracejit.trace.dtypes import BOOL
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.rewriter import stage
+from tracejit.trace.rewriter import library_lowerings, stage
 from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
@@ -54,6 +55,7 @@ def declare(
     *,
     cpu: Implementation,
     gpu: Implementation | None = None,
+    library: Implementation | None = None,
     inline: Implementation | None = None,
     lanes: Implementation | None = None,
     rank: int = 2,
@@ -65,7 +67,8 @@ def declare(
 
     `reference` takes a single matrix of each operand. Small matrices use `inline`, and others `cpu` or `gpu`;
     with no `gpu`, they go to the host. No implementation sees an empty operand: the results are then zeros.
-    The CPU first offers a stack to `lanes`, which may decline it by returning None.
+    The CPU first offers a stack to `lanes`, which may decline it by returning None. A GPU that has NVIDIA's
+    libraries prefers `library` for a few large matrices.
     """
 
     def inlined(first: Any, params: dict[str, Any]) -> Implementation | None:
@@ -100,6 +103,11 @@ def declare(
         host = _OnHost(primitive, tuple(params.items()))
         return callback(full(True, (), BOOL), *operands, function=host, results=tuple(types), pure=True)
 
+    def by_library(*operands: Array, **params: Any) -> Any:
+        if library is None or not is_worthwhile(*operands) or inlined(operands[0], params):
+            return None
+        return returned(library)(*operands, **params)
+
     def returned(rule: Callable[..., Any]) -> Callable[..., Any]:
         return rule if multiple else lambda *args, **params: rule(*args, **params)[0]
 
@@ -112,6 +120,7 @@ def declare(
         traits=Traits(core_rank=rank, spectral=spectral),
         **rules,
     )
+    library_lowerings[primitive] = by_library
     return primitive
 
 

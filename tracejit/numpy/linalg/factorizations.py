@@ -10,7 +10,7 @@ import numpy as np
 
 from tracejit.numpy.elementwise.complex_numbers import conjugate, real
 from tracejit.numpy.linalg.declaration import declare, single
-from tracejit.numpy.linalg.implementations import inline, lanes, lapack, loops, references
+from tracejit.numpy.linalg.implementations import inline, lanes, lapack, loops, nvidia, references
 from tracejit.numpy.linalg.stacks import (
     adjoint,
     diagonal_distance,
@@ -90,6 +90,7 @@ triangular_solve = _solver(
     lanes=lanes.triangular_solve,
     cpu=lapack.triangular_solve,
     gpu=loops.triangular_solve,
+    library=nvidia.triangular_solve,
 )
 """triangular_solve(a, b, lower, unit, transposed) reads one triangle, and no diagonal if it is `unit`."""
 
@@ -179,6 +180,7 @@ lu = declare(
     lanes=lanes.lu,
     cpu=lapack.lu,
     gpu=loops.lu,
+    library=nvidia.lu,
     jvp=_lu_jvp,
 )
 """Both factors in one matrix, and the row that each row was exchanged with, counted from 0."""
@@ -225,6 +227,7 @@ cholesky = single(
     lanes=lanes.cholesky,
     cpu=lapack.cholesky,
     gpu=loops.cholesky,
+    library=nvidia.cholesky,
     jvp=_cholesky_jvp,
 )
 """The lower factor, from the lower triangle. That triangle is NaN if the matrix is not positive definite."""
@@ -242,6 +245,7 @@ reflectors = declare(
     lanes=lanes.reflectors,
     cpu=lapack.reflectors,
     gpu=loops.reflectors,
+    library=nvidia.reflectors,
     jvp=_no_derivative,
 )
 """R with Householder's vectors below its diagonal, and their weights."""
@@ -254,6 +258,7 @@ _reflector_product = single(
     lanes=lanes.reflector_product,
     cpu=lapack.reflector_product,
     gpu=loops.reflector_product,
+    library=nvidia.reflector_product,
 )
 
 column_order = single(

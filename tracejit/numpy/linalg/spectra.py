@@ -1,6 +1,7 @@
 """The primitives that iterate: eigenvalues and singular values, with their derivatives.
 
-Compiled CPU code calls LAPACK for them, except on stacks of tiny matrices. A GPU sends them to the host.
+Compiled CPU code calls LAPACK for them, except on stacks of tiny matrices. A GPU calls cuSOLVER for `eigh`
+and `svd` where it can, and otherwise sends them to the host.
 
 The vectors of equal (tied) values rotate infinitely fast. That rotation cancels unless the program combines
 those values with their vectors, so the derivative leaves it out for the `uncoupled` values, which it does not
@@ -20,7 +21,7 @@ from tracejit.numpy.elementwise.arithmetic import minimum
 from tracejit.numpy.elementwise.complex_numbers import conjugate, real
 from tracejit.numpy.linalg.declaration import Implementation, declare
 from tracejit.numpy.linalg.factorizations import along_diagonal, hermitian_from_triangle, hermitian_tangent
-from tracejit.numpy.linalg.implementations import lanes, lapack, references
+from tracejit.numpy.linalg.implementations import lanes, lapack, nvidia, references
 from tracejit.numpy.linalg.solving import general_solve
 from tracejit.numpy.linalg.stacks import (
     adjoint,
@@ -152,6 +153,7 @@ eigh = _declare(
     _eigh_jvp,
     cpu=lapack.eigh,
     lanes=lanes.eigh,
+    library=nvidia.eigh,
 )
 """eigh(a, vectors) reads the lower triangle, and gives the values in ascending order."""
 
@@ -228,7 +230,9 @@ def _svd_jvp(
     return [slopes, du, adjoint(dv)]
 
 
-svd = _declare("svd", _svd_type, references.svd, _svd_jvp, cpu=lapack.svd, lanes=lanes.svd)
+svd = _declare(
+    "svd", _svd_type, references.svd, _svd_jvp, cpu=lapack.svd, lanes=lanes.svd, library=nvidia.svd
+)
 """svd(a, vectors, complete) gives the values in descending order, and then U and V^H."""
 
 

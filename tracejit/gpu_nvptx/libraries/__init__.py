@@ -1,0 +1,1 @@
+"""cuBLAS, cuSOLVER and cuFFT, through the bindings of nvmath-python."""
