@@ -114,7 +114,7 @@ def the_interface_describes_the_array_and_survives_donation(gpu, other):
     x.delete()
     tracejit.clear_caches()
     assert np.array_equal(get(other, address, X), 2 * X)
-    assert tnp.zeros((0, 3)).__cuda_array_interface__["data"] == (0, True)
+    assert double(X[:0]).__cuda_array_interface__["data"] == (0, True)
     for y in (x, tracejit.device_put(X, "cpu"), tnp.ones(2, "bfloat16"), tracejit.random.key(0)):
         assert not hasattr(y, "__cuda_array_interface__")
 

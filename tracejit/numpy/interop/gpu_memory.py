@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.indexing.selection import take
-from tracejit.primitives import views
+from tracejit.primitives import indexing, views
 from tracejit.runtime.devices import CPU, SIMULATOR, Device
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
@@ -64,11 +63,11 @@ def exported(x: Array, device: Device, stream: int | None, copy: bool) -> Any:
 def _gathered(flat: Array, view: np.ndarray, first: int) -> Array:
     """The elements of a strided view, of which the first is at this position in `flat`."""
     with config.override(device=flat.device):
-        positions = sum(
+        positions: Any = sum(
             views.iota(shape=view.shape, axis=axis) * (stride // view.itemsize)
             for axis, stride in enumerate(view.strides)
         )
-        return take(flat, positions + first, mode="clip")
+        return views.reshaped(indexing.gather(flat, positions + first, axes=(0,), sizes=(1,)), view.shape)
 
 
 def imported(name: str, view: np.ndarray, device: Device, copy: bool | None) -> Array:
