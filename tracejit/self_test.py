@@ -103,12 +103,12 @@ def _library_checks() -> dict[str, Callable[[Device], Outcome]]:
     """One for each routine, on operands that are large enough to reach it."""
     signals = _samples(4, 32, 40)
     return {
-        "cuBLAS gemm": _beside_cpu(lambda a, b: a @ b.T, _samples(2048, 1024), _samples(4096, 1024)),
-        "cuSOLVER potrf": _factorization(tnp.linalg.cholesky),
-        "cuSOLVER getrf, cuBLAS trsm": _factorization(tnp.linalg.inv),
-        "cuSOLVER geqrf and orgqr": _factorization(lambda a: abs(tnp.linalg.qr(a)[0])),
-        "cuSOLVER syevd": _factorization(_from_eigh),
-        "cuSOLVER gesvd": _factorization(_from_svd),
+        "gemm": _beside_cpu(lambda a, b: a @ b.T, _samples(2048, 1024), _samples(4096, 1024)),
+        "potrf": _factorization(tnp.linalg.cholesky),
+        "getrf and trsm": _factorization(tnp.linalg.inv),
+        "geqrf and orgqr": _factorization(lambda a: abs(tnp.linalg.qr(a)[0])),
+        "syevd": _factorization(_from_eigh),
+        "gesvd": _factorization(_from_svd),
         "cuFFT": _beside_cpu(lambda x: tnp.fft.irfft2(tnp.fft.rfft2(x) ** 2), signals),
     }
 

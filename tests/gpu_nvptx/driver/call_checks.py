@@ -124,7 +124,7 @@ def threads_share_the_native_path_and_its_staging_memory(gpu, _):
 def native_code_checks_every_return_code(gpu, _):
     lone, several, x = (
         jit(lambda x, n: x + n),
-        jit(lambda x, n: x.sum() + x.T * n),
+        jit(lambda x, n: x.sum(0) @ x.T * n),
         device_put(np.tile(X, 200)),
     )
     for n in range(3):
@@ -147,7 +147,7 @@ def a_counted_loop_has_no_python_in_a_step(gpu, _):
     for length, reverse, most in [(4, False, 1), (15, False, 4), (14, True, 4)]:
         rows = np.arange(3.0 * length, dtype=np.float32).reshape(length, 3)
         function = jit(lambda x, rows, reverse=reverse: lax.scan(step, x, rows, reverse=reverse))
-        with mock.patch.object(unrolling, "GRAPH_LAUNCHES", 8):
+        with mock.patch.object(unrolling, "GRAPH_LAUNCHES", 12):
             function(start, rows)
         results, calls, _ = watched(gpu, function, start, rows)
         assert calls["cuGraphLaunch"] <= most + 1 and calls["cuLaunchKernel"] <= 2, calls

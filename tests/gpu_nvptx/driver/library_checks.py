@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import tempfile
 from unittest import mock
 
@@ -132,7 +133,7 @@ def the_self_test_reaches_each_library(gpu, _):
         assert self_test._passes(device, checks), printed.getvalue()
         gpu.fail("cufftXtExec", 6)
         assert not self_test._passes(device, {"cuFFT": checks["cuFFT"]})
-    assert "cufftXtExec failed with EXEC_FAILED" in printed.getvalue()
+    assert re.search("cufftXtExec failed with .*EXEC_FAILED", printed.getvalue()), printed.getvalue()
 
 
 @check

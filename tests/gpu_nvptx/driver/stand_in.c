@@ -37,6 +37,9 @@ int stand_in_forward(const char *name, const word *arguments, int count) {
     return forward(name, CONTEXT, arguments, count);
 }
 
+/* nvmath-python looks this one up by name. */
+int cuDriverGetVersion(word out) { return forward("cuDriverGetVersion", NOTHING, &out, 1); }
+
 static int cuInit(unsigned flags) {
     if (started_in && started_in != getpid()) return NOT_INITIALIZED;
     int status = forward("cuInit", NOTHING, (word[]){flags}, 1);
@@ -67,7 +70,6 @@ static int cuCtxSynchronize(void) { return forward("cuCtxSynchronize", CONTEXT, 
 /* Pointers, handles and sizes are all words. A version is that of the signature written here: the
    driver gives older callers a different function under the same name. */
 #define ENTRY_POINTS(X) \
-    X(cuDriverGetVersion, 2020, NOTHING, (word out), out) \
     X(cuGetErrorString, 6000, NOTHING, (int status, word out), status, out) \
     X(cuDeviceGetCount, 2000, STARTED, (word out), out) \
     X(cuDeviceGet, 2000, STARTED, (word out, int ordinal), out, ordinal) \
@@ -120,7 +122,7 @@ static const struct {
 } table[] = {
     {"cuGetProcAddress", 12000, (void *)cuGetProcAddress_v2},
     LIST(cuInit, 2000, ) LIST(cuCtxPushCurrent, 4000, ) LIST(cuCtxPopCurrent, 4000, )
-    LIST(cuCtxGetCurrent, 4000, ) LIST(cuCtxSynchronize, 2000, ) ENTRY_POINTS(LIST)
+    LIST(cuDriverGetVersion, 2020, ) LIST(cuCtxGetCurrent, 4000, ) LIST(cuCtxSynchronize, 2000, ) ENTRY_POINTS(LIST)
 };
 
 /* cuda-bindings finds everything else through this, and takes NULL to mean "not in this driver". */

@@ -71,8 +71,11 @@ class StandIn:
 
     def fail(self, name, status=UNKNOWN):
         """Make the next call of this entry point fail."""
-        assert hasattr(self, name), name
+        assert self.entry_point(name)
         self.failures[name] = status
+
+    def entry_point(self, name):
+        return getattr(self, name)
 
     def alive(self, kind):
         """How many of "module", "template", "graph" or "stream" exist."""
@@ -93,7 +96,7 @@ class StandIn:
                 require(name not in self.failures, "injected failure", self.failures.pop(name, None))
                 if self.context and not name.startswith(("cuGet", "cuCtx", "cuDevice")):
                     require(not self.context.fault, self.context.fault, ILLEGAL_ADDRESS)
-                getattr(self, name)(*arguments[:count])
+                self.entry_point(name)(*arguments[:count])
                 return 0
             except Refusal as refusal:
                 status, text = refusal.args

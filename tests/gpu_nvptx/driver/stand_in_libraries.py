@@ -21,6 +21,8 @@ DTYPES = {0: "f4", 1: "f8", 2: "f2", 4: "c8", 5: "c16", 14: ml_dtypes.bfloat16}
 DTYPES = {code: np.dtype(dtype) for code, dtype in DTYPES.items()}
 LETTERS = {"S": 0, "D": 1, "C": 4, "Z": 5}
 FILES = {"cublas": "libcublas.so.12", "cusolver": "libcusolver.so.11", "cufft": "libcufft.so.11"}
+FILES |= {name: f"lib{name}.so.12" for name in ("cublasLt", "cusparse", "nvJitLink", "nvrtc")}
+"""The last are empty. nvmath-python only needs them to load, as the real three depend on them."""
 SIGNATURES = {}
 """For each entry point, a letter for each parameter: `w` has 64 bits, `i` 32, and `c` 8."""
 HOST_BYTES = 48
@@ -92,9 +94,9 @@ class WithLibraries(StandIn):
         self.products = []
         self.files = [ctypes.CDLL(pathlib.Path(directory, x), ctypes.RTLD_GLOBAL) for x in FILES.values()]
 
-    def __getattr__(self, name):
+    def entry_point(self, name):
         if name not in SIGNATURES:
-            raise AttributeError(name)
+            return super().entry_point(name)
         self.routine = name
         return lambda *words: SIGNATURES[name][1](self, *(ctypes.c_int64(x).value for x in words))
 
@@ -139,7 +141,7 @@ class WithLibraries(StandIn):
         given, made = rest[1], result[1]
         allowed = {68: [(2, 2), (14, 14), (2, 0), (14, 0), (0, 0)], 77: [(0, 0)], 70: [(1, 1)]}
         require(rest[5] == given and (given, made) in allowed[compute], "these types do not go together")
-        require(algorithm == -1 and {turn_a, turn_b} <= {0, 1}, "not modelled")
+        require(algorithm == -1 and {turn_a, turn_b} <= {0, 1}, f"not modelled: {turn_a, turn_b, algorithm}")
         require(state.mode & 16 or made in (0, 1), "partial sums may be added in half precision")
         scalar = ctypes.c_double if compute == 70 else ctypes.c_float
         (scale,), (keep,) = read(alpha, 1, scalar), read(beta, 1, scalar)

@@ -15,9 +15,11 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from tracejit.execution.backends.interface import Invoke
+from tracejit.gpu_nvptx.driver.allocator import Allocation
 from tracejit.gpu_nvptx.driver.executable import GpuExecutable
 from tracejit.gpu_nvptx.gpus import Gpu, opened
 from tracejit.runtime.devices import Device, current_device
+from tracejit.runtime.settings import config, overrides
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import Placed, Residence, hooks
 from tracejit.trace.dtypes import Weakness
@@ -53,40 +55,59 @@ class _CallWriter:
     def __init__(self, device: Device) -> None:
         self.gpu, self.lines = opened[device], list[str]()
         self.space: dict[str, Any] = {"gpu": self.gpu, "device": device, "modules": sys.modules}
-        self.space.update(Placed=Placed, Residence=Residence, hooks=hooks, wait_if_timed=wait_if_timed)
+        self.space.update(new=object.__new__, hooks=hooks, wait_if_timed=wait_if_timed)
 
     def constant(self, value: Any) -> str:
         self.space[name := f"k{len(self.space)}"] = value
         return name
 
+    def _new(self, name: str, cls: type, **fields: str) -> list[str]:
+        """Lines that make an object. Calling its class would take as long as the rest of this."""
+        return [f"{name} = new({self.constant(cls)})", *(f"{name}.{key} = {x}" for key, x in fields.items())]
+
+    def _take(self, name: str, nbytes: int) -> None:
+        take = f"{name} = gpu.allocator.take({nbytes})"
+        if (idle := self.gpu.allocator.idle_blocks(nbytes)) is None:
+            self.lines.append(take)
+            return
+        home = self.constant(idle)
+        made = self._new(name, Allocation, _home=home, address="address", nbytes=str(nbytes))
+        self.lines += [f"try: address = {home}.pop()", "except IndexError: address = None"]
+        self.lines += [f"if address is None: {take}", f"else: {'; '.join(made)}"]
+
     def run(
         self, executable: GpuExecutable, arguments: Sequence[str], inline: Sequence[int] = ()
     ) -> list[str]:
         """Call it on these memories, or for those in `inline` on their bytes. Gives the results' memories."""
-        program, take = executable.program, self.gpu.allocator.taker
+        program, held = executable.program, self.constant(executable)  # it holds the launcher's table
         results = [f"m{len(self.lines)}x{n}" for n in range(len(program.result_bytes))]
         if not executable.is_straight:
-            self.lines.append(
-                f"[{', '.join(results)}] = {self.constant(executable)}([{', '.join(arguments)}])"
-            )
+            self.lines.append(f"[{', '.join(results)}] = {held}([{', '.join(arguments)}])")
             return results
         for n, (name, size) in enumerate(zip(results, program.result_bytes)):
-            source = arguments[program.reused[n]] if n in program.reused else f"{self.constant(take(size))}()"
-            self.lines.append(f"{name} = {source}")
+            if n in program.reused:
+                self.lines.append(f"{name} = {arguments[program.reused[n]]}")
+            else:
+                self._take(name, size)
         words = [x if n in inline else f"{x}.address" for n, x in enumerate([*arguments, *results])]
         if executable.uses_arena:
-            self.lines.append(f"arena = {self.constant(take(program.arena_bytes))}()")
+            self._take("arena", program.arena_bytes)
             words.append("arena.address")
         layout = struct.Struct("".join("8s" if n in inline else "Q" for n in range(len(words))) + "8x")
-        self.constant(executable)  # which holds the launcher's table
         launcher = executable.launcher(tuple(inline))
         self.lines.append(f"{self.constant(launcher)}({self.constant(layout.pack)}({', '.join(words)}))")
         self.lines += ["del arena"] * executable.uses_arena
         return results
 
     def array(self, memory: str, committed: str, type: ArrayType, weak: Weakness) -> str:
-        residence = f"Residence(device, {committed}, None, {memory}, gpu)"
-        return f"Placed({residence}, {self.constant(type)}, {self.constant(weak)})"
+        name = f"y{len(self.lines)}"
+        where = {"device": "device", "committed": committed, "host": "None", "accelerator": "gpu"}
+        kind = {"type": self.constant(type), "weakness": self.constant(weak)}
+        self.lines += self._new("residence", Residence, memory=memory, **where)
+        self.lines += self._new(
+            name, Placed, holder="residence", host="None", address="None", owner="None", **kind
+        )
+        return name
 
     def function(self, parameters: Sequence[str], result: str) -> Callable[..., Any]:
         ending = ["if 'IPython' in modules: wait_if_timed(gpu)", f"return {result}"]
@@ -129,8 +150,12 @@ def direct_call(
         twice = f"any(held.count(x) > 1 for x in [{', '.join(f'r{n}' for n in overwritten)}])"
         lines.append(f"if len(set(held)) < {len(residences)} and {twice}: return None")
     lines.append(f"committed = {' or '.join(f'{x}.committed' for x in residences) or False}")
-    is_elsewhere = f"not committed and {constant(current_device)}().name != device.name"
-    lines.append(f"if hooks.nominal or {is_elsewhere}: return None")
+    is_elsewhere = f"{constant(current_device)}().name != device.name"
+    if current_device() == device:  # it is quicker to see that no setting has changed
+        base, blocks = f"{constant(config)}.base", f"{constant(overrides.get)}()"
+        has_changed = f"{base} is not {constant(config.base)} or {blocks} != {constant(overrides.get())}"
+        is_elsewhere = f"({has_changed}) and {is_elsewhere}"
+    lines.append(f"if hooks.nominal or not committed and {is_elsewhere}: return None")
     for n in inline:  # a deleted one raises here, before anything is donated
         value = arguments[n] if executable.is_straight else f"gpu.upload(a{n}.to_numpy())"
         lines.append(f"s{n} = {value}")

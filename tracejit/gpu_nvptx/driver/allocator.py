@@ -104,20 +104,9 @@ class Allocator:
         self.driver.forget(address, size)
         return allocation
 
-    def taker(self, nbytes: int) -> Callable[[], Allocation]:
-        """`take` for one size, which is quicker."""
-        if self._exact:
-            return lambda: self.take(nbytes)
-        home = self._idle.setdefault(size_class(nbytes), [])
-
-        def take() -> Allocation:
-            try:
-                return Allocation(home, home.pop(), nbytes)
-            except IndexError:
-                pass
-            return self.take(nbytes)
-
-        return take
+    def idle_blocks(self, nbytes: int) -> list[int] | None:
+        """The addresses that `take` would pop, for generated code to do so itself. None if it must not."""
+        return None if self._exact else self._idle.setdefault(size_class(nbytes), [])
 
     def borrow(self, address: int, nbytes: int, owner: Any) -> Borrowed:
         """Memory that `owner` keeps alive, to stand where an allocation would."""

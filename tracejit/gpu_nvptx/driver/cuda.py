@@ -369,7 +369,11 @@ class CudaDriver:
         call.address, call.graph = table.address, graph and int(graph.handle)
         call.kernel, call.blocks, call.threads = int(first.kernel.handle), first.blocks, first.threads
         call.kept = self, graph, first, arrays
-        run, pointer, lock = native.functions().queue, ctypes.byref(call), self._lock
+        run, pointer, lock = (
+            native.functions().queue,
+            ctypes.cast(ctypes.pointer(call), ctypes.c_void_p),
+            self._lock,
+        )
 
         def queue(words: bytes) -> None:
             if _forked:  # before the lock, which another thread may have held

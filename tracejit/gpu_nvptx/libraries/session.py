@@ -35,7 +35,7 @@ def missing() -> str | None:
         try:
             bindings(name).get_property(0)  # its major version
         except Exception as error:  # the bindings' errors have no common class
-            return f"{title} does not load ({type(error).__name__}). {advice}"
+            return f"{title} does not load ({str(error).strip().partition(chr(10))[0]}). {advice}"
     return None
 
 

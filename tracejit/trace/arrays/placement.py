@@ -25,7 +25,7 @@ class Accelerator(Protocol):
     def synchronize(self) -> None: ...
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(eq=False, slots=True, weakref_slot=True)
 class Residence:
     """Where an array's data is. It moves from `host` to `memory` when the device first needs it."""
 
