@@ -11,6 +11,7 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from tracejit import device_put, jit, lax
+from tracejit.gpu_nvptx.codegen import control_flow
 from tracejit.gpu_nvptx.driver import cuda, unrolling
 
 CHECKS = {}
@@ -20,6 +21,11 @@ X = np.arange(48, dtype=np.float32).reshape(6, 8)
 def check(function):
     CHECKS[function.__name__] = function
     return function
+
+
+def on_the_host(function):
+    """No loop fits in one block, so that small arrays take the path of large ones."""
+    return mock.patch.object(control_flow, "_BLOCK_POINTS", 0)(function)
 
 
 def watched(gpu, function, *args):
@@ -142,29 +148,31 @@ def native_code_checks_every_return_code(gpu, _):
 
 
 @check
+@on_the_host
 def a_counted_loop_has_no_python_in_a_step(gpu, _):
-    start, step = np.zeros((3, 2000), np.float32), lambda x, row: (x[::-1] + row[:, None], x[:, 0])
+    start, step = np.zeros((3, 200), np.float32), lambda x, row: (x[::-1] + row[:, None], x[:, 0])
     for length, reverse, most in [(4, False, 1), (15, False, 4), (14, True, 4)]:
         rows = np.arange(3.0 * length, dtype=np.float32).reshape(length, 3)
         function = jit(lambda x, rows, reverse=reverse: lax.scan(step, x, rows, reverse=reverse))
         with mock.patch.object(unrolling, "GRAPH_LAUNCHES", 12):
             function(start, rows)
         results, calls, _ = watched(gpu, function, start, rows)
-        assert calls["cuGraphLaunch"] <= most + 1 and calls["cuLaunchKernel"] <= 2, calls
+        assert (length > 4) < calls["cuGraphLaunch"] <= most + 1 and calls["cuLaunchKernel"] <= 2, calls
         with tracejit.default_device("cpu"):
             assert all(map(np.array_equal, results, function(start, rows)))
 
 
 @check
+@on_the_host
 def a_while_loop_has_no_python_in_a_step(gpu, _):
     body = lambda state: (state[0] + 1, state[1][::-1] + 1)
     function = jit(lambda n, x: lax.while_loop(lambda state: state[0] < n, body, (0, x))[1])
-    x = np.arange(6000, dtype=np.float32)
+    x = np.arange(600, dtype=np.float32)
     for n in (0, 1, 2, 3, 15):
         with mock.patch.object(cuda, "_NATIVE_SECONDS", 60):
             result, calls, names = watched(gpu, function, n, x)
         assert np.array_equal(result, x[:: (-1) ** n] + n)
-    assert calls["cuGraphLaunch"] >= 15 and names["download"] == 1 and names["replay"] <= 2
+    assert calls["cuGraphLaunch"] >= 15 and names["download"] == 1 and names["replay"] <= 2, (calls, names)
     gpu.fail("cuStreamSynchronize")
     with pytest.raises(cuda.DeviceError, match="cuStreamSynchronize failed"):
         function(3, x)

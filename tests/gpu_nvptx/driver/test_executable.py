@@ -6,8 +6,19 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from tracejit import debug, grad, jit, lax, vmap
+from tracejit.gpu_nvptx.codegen import control_flow
+from tracejit.gpu_nvptx.driver import unrolling
 
 X = np.linspace(1, 2, 6000, dtype=np.float32).reshape(60, 100)
+
+
+@pytest.fixture
+def host_loops(monkeypatch):
+    """No loop fits in one block, and a graph holds only a few steps."""
+    monkeypatch.setattr(control_flow, "_BLOCK_POINTS", 0)
+    monkeypatch.setattr(unrolling, "GRAPH_LAUNCHES", 4)
+    with tracejit.config.override(cache_dir="off"):
+        yield
 
 
 def close(got, expected):
@@ -37,7 +48,7 @@ def test_steady_calls_allocate_nothing(gpu):
 
 
 @pytest.mark.parametrize("length", [0, 1, 4, 5])
-def test_a_scan_of_large_steps_never_waits(gpu, length):
+def test_a_scan_of_large_steps_never_waits(gpu, host_loops, length):
     rows, carry, sums = X[:length], X, np.zeros((length, 100))
     step = lambda carry, row: (carry[::-1] + row, carry.sum(0))
     last, stacked = jit(lambda x, rows: lax.scan(step, x, rows, reverse=True))(X, rows)
@@ -48,11 +59,27 @@ def test_a_scan_of_large_steps_never_waits(gpu, length):
     close(stacked, sums)
 
 
-def test_a_while_loop_and_its_gradient(gpu):
+def test_a_while_loop_and_its_gradient(gpu, host_loops):
     halve = lambda x: lax.while_loop(lambda x: x.sum() > 1000, lambda x: x / 2, x)
     value, gradient = jit(lambda x: (halve(x), grad(lambda x: halve(x).sum())(x)))(X)
     close(value, X / 16)
     close(gradient, np.full(X.shape, 1 / 16))
+
+
+def test_nested_loops_of_graphs_swap_their_carries_and_move_their_rows(gpu, host_loops):
+    def inner(x, rows):
+        x = lax.scan(lambda x, row: (x[::-1] + row, None), x, rows)[0]
+        return lax.while_loop(lambda x: x.max() > 3, lambda x: x[:, ::-1] / 1.5, x), x[0]
+
+    def even(x, rows):
+        return lax.scan(lambda x, row: (x[::-1] + row, x[1]), x, rows[:2], reverse=True)
+
+    function = jit(lambda x, rows: [lax.scan(step, x, rows) for step in (inner, even)])
+    operands = X[:3, :20], X[:15, :20].reshape(5, 3, 20)
+    with tracejit.default_device("cpu"):
+        expected = tracejit.device_get(function(*operands))
+    tracejit.tree.map(close, function(*operands), expected)
+    assert gpu.calls["replay"]
 
 
 def test_only_the_chosen_branch_runs(gpu):

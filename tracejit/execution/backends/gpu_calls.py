@@ -23,7 +23,7 @@ from tracejit.runtime.settings import config, overrides
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import Placed, Residence, hooks
 from tracejit.trace.dtypes import Weakness
-from tracejit.trace.tracing import tapes
+from tracejit.trace.tracing import short_path, tapes
 from tracejit.trace.tracing.tapes import Unrepeatable
 from tracejit.trace.types import ArrayType
 
@@ -241,7 +241,7 @@ def record(function: Callable[..., Any], args: Sequence[Any]) -> Callable[..., A
     device = residences[0].device
     if any(x.accelerator is not opened.get(device) or x.host is not None for x in residences):
         return None
-    if not any(x.committed for x in residences) and current_device() != device:
+    if hooks.nominal or (not any(x.committed for x in residences) and current_device() != device):
         return None
     tape, thread = DeviceTape(device), threading.get_ident()
     given = [
@@ -260,4 +260,4 @@ def record(function: Callable[..., Any], args: Sequence[Any]) -> Callable[..., A
         del tapes.taping[thread]
 
 
-hooks.record_on_device = record
+short_path.on_device.record, short_path.on_device.array_class = record, Placed

@@ -6,11 +6,12 @@ import functools
 import importlib
 import importlib.util
 import threading
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tracejit.gpu_nvptx.driver.allocator import Allocation, Allocator
+from tracejit.gpu_nvptx.driver.cuda import CudaDriver
 
 DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128": 5, "bfloat16": 14}
 """`cudaDataType`, by the name of a dtype."""
@@ -47,7 +48,7 @@ class Session:
 
     def __init__(self, allocator: Allocator) -> None:
         self.allocator, self.lock = allocator, threading.RLock()
-        self.driver: Any = allocator.driver
+        self.driver = cast(CudaDriver, allocator.driver)
         self.stream = int(self.driver.stream)
         self.plans: dict[Any, tuple[int, int]] = {}
         """cuFFT's, each with the size of its workspace. The latest is last."""

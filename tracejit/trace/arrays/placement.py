@@ -222,8 +222,6 @@ class Hooks:
     """(function, key, shape, params), likewise."""
     from_gpu: Callable[[str, Any, bool], Array | None]
     """(operation, another library's array, copy). None unless that is on a GPU. `numpy` sets this one."""
-    record_on_device: Callable[..., Callable[..., Any] | None]
-    """(function, args), as `tapes.record` for arrays on a GPU. The GPU's back end sets it."""
     gather: Callable[[Shard, ArrayType], np.ndarray]
     watch_primitive: Callable[..., list[Array] | None]
     """(primitive, operands, params, source), under `debug_nans`. None if nothing is being watched."""

@@ -13,7 +13,6 @@ from tracejit.runtime.devices import CPU, current_device
 from tracejit.runtime.settings import config, overrides
 from tracejit.trace import boundary
 from tracejit.trace.array import Concrete
-from tracejit.trace.arrays.placement import Placed, hooks
 from tracejit.trace.tracing.tapes import quiet, record
 from tracejit.trace.tracing.tracer import current_trace
 
@@ -26,6 +25,16 @@ _PLAIN = frozenset({bool, int, str, type(None), type(...), type})
 
 
 _paths: weakref.WeakKeyDictionary[Any, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
+
+
+class _DeviceTapes:
+    """The GPU's back end sets these as it is imported."""
+
+    array_class: type | None = None
+    record: Callable[..., Callable[..., Any] | None]
+
+
+on_device = _DeviceTapes()
 
 
 def clear_tapes() -> None:
@@ -60,8 +69,8 @@ def _recorded(function: Callable[..., Any], args: tuple[Any, ...]) -> Callable[.
     if config.mesh or any(getattr(config, name) for name in _WATCHFUL):
         return None
     classes = set(map(type, args))
-    if Placed in classes:
-        return None if Concrete in classes or hooks.nominal else hooks.record_on_device(function, args)
+    if on_device.array_class in classes:
+        return None if Concrete in classes else on_device.record(function, args)
     return record(function, args) if Concrete in classes and current_device() is CPU else None
 
 
@@ -79,13 +88,14 @@ def short_path(call: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str,
             tapes.clear()
             settings = config.base
         key: Any = ()
+        placed = on_device.array_class
         try:
             for x in args:
                 cls = type(x)
                 if cls is Concrete:
                     key += x.type, x.weakness
                 else:
-                    key += (cls, x) if cls is int else _placed_key(x) if cls is Placed else _static_key(x)
+                    key += (cls, x) if cls is int else _placed_key(x) if cls is placed else _static_key(x)
             if kwargs:
                 key += (*kwargs, *map(_static_key, kwargs.values()))
         except TypeError:
