@@ -72,7 +72,7 @@ def run(code, *, environment=None, **options):
     return run_python(PRELUDE.format(options=options) + textwrap.dedent(code), build(), environment)
 
 
-def run_with_libraries(code, *, environment=None, **options):
+def run_with_libraries(code, **options):
     """`run`, with stand-ins for cuBLAS, cuSOLVER and cuFFT too."""
     from tests.gpu_nvptx.driver.stand_in_libraries import FILES, source
 
@@ -91,4 +91,4 @@ def run_with_libraries(code, *, environment=None, **options):
             command = [COMPILER, *flags, "-xc", "-", "-xnone", f"{driver}/libcuda.so.1"]
             subprocess.run(command, input=source(library), text=True, check=True)
         prelude = LIBRARY_PRELUDE.format(directory=directory, options=options)
-        return run_python(prelude + textwrap.dedent(code), driver, environment)
+        return run_python(prelude + textwrap.dedent(code), driver)

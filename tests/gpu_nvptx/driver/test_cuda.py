@@ -39,7 +39,7 @@ def outcomes_of(module, run=stand_in.run):
         from tests.gpu_nvptx.driver import checks, {module}
         print(json.dumps(checks.run_all(gpu, {module}.CHECKS)))
     """
-    return json.loads(run(code, capabilities=(90, 90), environment={"TRACEJIT_CACHE_DIR": "off"}))
+    return json.loads(run(code, capabilities=(90, 90)))
 
 
 @pytest.mark.parametrize("name", sharing_checks.CHECKS)

@@ -17,8 +17,6 @@ def host_loops(monkeypatch):
     """No loop fits in one block, and a graph holds only a few steps."""
     monkeypatch.setattr(control_flow, "_BLOCK_POINTS", 0)
     monkeypatch.setattr(unrolling, "GRAPH_LAUNCHES", 4)
-    with tracejit.config.override(cache_dir="off"):
-        yield
 
 
 def close(got, expected):
