@@ -75,6 +75,11 @@ def products_in_every_layout_and_dtype(gpu, _):
         beside_cpu(gpu, "", lambda a, b: tnp.matmul(a, b, preferred_element_type="float32"), a, b)
         beside_cpu(gpu, "", lambda a, b: tnp.matmul(a, b, precision="high"), a.astype("f4"), b.astype("f4"))
         assert [x[3:] for x in gpu.products[-2:]] == [(2, 0, 68), (0, 0, 77)]
+        widened = lambda a, b: tnp.matmul(b.T, a.T, preferred_element_type="float32")
+        beside_cpu(gpu, "", widened, a, b)
+        assert gpu.products[-1] == (1, 1, 1, 2, 0, 68) and not explain(widened, a, b).kernels
+        moved = lambda a, b: [tnp.tensordot(a.transpose(order), b, 1) for order in ((1, 2, 0), (2, 1, 0))]
+        beside_cpu(gpu, "", moved, samples("f4", 7, 4, 5), samples("f4", 7, 3))
         layers = lambda x, weights: lax.scan(lambda x, w: (x @ w, None), x, weights)[0]
         beside_cpu(gpu, "cublasGemmStridedBatchedEx", layers, samples("f4", 40, 9), samples("f4", 3, 9, 9))
 

@@ -75,8 +75,13 @@ class Explanation:
         self.kernels = [
             step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel | CustomKernel)
         ]
-        called = [step.function for step in all_steps(lowered.plan.block) if isinstance(step, HostCall)]
-        self.routines = [function.describe() for function in called if isinstance(function, LibraryRoutine)]
+        calls = [step for step in all_steps(lowered.plan.block) if isinstance(step, HostCall)]
+        calls = [step for step in calls if isinstance(step.function, LibraryRoutine)]
+        self.routines = [step.function.describe() for step in calls]
+        if predicates := {
+            step.operands[0] for step in calls
+        }:  # the kernels that store them are never launched
+            self.kernels = [x for x in self.kernels if not predicates.issuperset(x.results)]
         self.unfused = [refusal for x in self.kernels if isinstance(x, Kernel) for refusal in x.refusals]
         self.plan, self.mlir, layout = lowered.plan, lowered.mlir, lowered.layout
         allocated = (size for n, size in enumerate(layout.result_bytes) if n not in layout.reused)

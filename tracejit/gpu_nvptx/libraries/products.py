@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracejit.gpu_nvptx.libraries.calls import call
 from tracejit.primitives import elementwise, views
@@ -26,14 +26,22 @@ _MOST_TERMS = 8192
 """The library may add all terms in order, which past this is less accurate than a full-width sum must be."""
 
 
-def _is_transposed(x: Any, batch: views.Axes, contract: views.Axes, last: bool) -> bool | None:
-    """Whether the contracted axes are not where `@` has them. None if `x` is no stack of matrices."""
-    if batch != tuple(range(len(batch))):
-        return None
-    leading, trailing = (tuple(range(n, n + len(contract))) for n in (len(batch), x.ndim - len(contract)))
-    if contract not in (leading, trailing):
-        return None
-    return contract != (trailing if last else leading)
+class _Operand(NamedTuple):
+    atom: Atom
+    is_transposed: bool
+    """Whether its contracted axes are not where `@` has them."""
+
+
+def _as_matrices(atom: Atom, order: views.Axes, equation: Equation, side: int) -> _Operand | None:
+    """A value whose axes in this `order` are a product's operand. None if it is no stack of matrices."""
+    own = equation.params["batch"][side], equation.params["contract"][side]
+    free = views.other_axes(len(order), own[0] + own[1])
+    batch, contract, free = (tuple(order[axis] for axis in axes) for axes in (*own, free))
+    plain, other = (free + contract, contract + free) if side == 0 else (contract + free, free + contract)
+    for axes, is_transposed in ((plain, False), (other, True)):
+        if batch + axes == tuple(range(len(order))):
+            return _Operand(atom, is_transposed)
+    return None
 
 
 class _Choice:
@@ -53,35 +61,42 @@ class _Choice:
             return isinstance(x, Var)
         return equation.primitive in (views.reshape, views.transpose) and self.is_whole(equation.inputs[0])
 
-    def operand_dtype(self, equation: Equation) -> Any:
-        """Half precision, if both operands were only widened from it."""
-        sources = [self.definitions.get(x) for x in equation.inputs]
-        narrow = {
-            x.inputs[0].type.dtype if x and x.primitive is elementwise.convert else None for x in sources
-        }
-        own = equation.inputs[0].type.dtype
-        is_widened = own == dtypes.FLOAT32 and len(narrow) == 1 and narrow <= set(dtypes.HALF)
-        return narrow.pop() if is_widened else own
+    def forms(self, equation: Equation, side: int) -> dict[Any, _Operand]:
+        """By dtype, the earliest value that an operand is only a transpose or a widening of."""
+        atom = equation.inputs[side]
+        order, found = tuple(range(atom.type.ndim)), {}
+        while True:
+            if self.is_whole(atom) and (operand := _as_matrices(atom, order, equation, side)):
+                found[atom.type.dtype] = operand
+            if (source := self.definitions.get(atom)) is None:
+                return found
+            if source.primitive is views.transpose:
+                order = tuple(source.params["permutation"][axis] for axis in order)
+            elif source.primitive is not elementwise.convert or not _widens(source):
+                return found
+            atom = source.inputs[0]
 
-    def parameters(self, equation: Equation) -> dict[str, Any] | None:
+    def call_for(self, equation: Equation) -> tuple[list[Atom], dict[str, Any]] | None:
+        """The operands and the parameters of cuBLAS's routine, if it should be used."""
         (x, y), result = (atom.type for atom in equation.inputs), equation.outputs[0]
-        contract, batch = equation.params["contract"], equation.params["batch"]
-        count, k = (math.prod(x.shape[axis] for axis in axes[0]) for axes in (batch, contract))
+        count, k = (math.prod(x.shape[n] for n in equation.params[key][0]) for key in ("batch", "contract"))
         m, n = x.size // (count * k), y.size // (count * k)
-        transposed = (
-            _is_transposed(x, batch[0], contract[0], True),
-            _is_transposed(y, batch[1], contract[1], False),
-        )
-        is_wide = min(m, n, k) >= _LEAST_SIDE
-        is_possible = None not in transposed and max(count, m, n, k) < 2**31
         is_accurate = k <= _MOST_TERMS or x.dtype in dtypes.HALF
-        is_alone = (result not in self.fusible or k >= _HIDES_EPILOGUE) and all(
-            map(self.is_whole, equation.inputs)
-        )
-        if not (is_wide and is_possible and is_accurate and is_alone):
+        is_alone = result not in self.fusible or k >= _HIDES_EPILOGUE
+        if min(m, n, k) < _LEAST_SIDE or max(count, m, n, k) >= 2**31 or not (is_accurate and is_alone):
             return None
-        kinds, tf32 = (self.operand_dtype(equation).name, x.dtype.name), equation.params.get("tf32", False)
-        return {"sizes": (count, m, n, k), "transposed": transposed, "dtypes": kinds, "tf32": tf32}
+        left, right = self.forms(equation, 0), self.forms(equation, 1)
+        if (dtype := min(left.keys() & right.keys(), key=lambda x: x.itemsize, default=None)) is None:
+            return None
+        atoms, transposed = zip(left[dtype], right[dtype])
+        params = {"sizes": (count, m, n, k), "transposed": transposed, "dtypes": (dtype.name, x.dtype.name)}
+        return list(atoms), params | {"tf32": equation.params.get("tf32", False)}
+
+
+def _widens(conversion: Equation) -> bool:
+    return (
+        conversion.inputs[0].type.dtype in dtypes.HALF and conversion.outputs[0].type.dtype == dtypes.FLOAT32
+    )
 
 
 def _is_large(equation: Equation) -> bool:
@@ -98,17 +113,14 @@ def _is_large(equation: Equation) -> bool:
 def use_cublas(program: Program) -> Program:
     if not any(map(_is_large, program.all_equations())):
         return program
-    choice, sources = _Choice(program), dict[Atom, Array]()
+    choice, values = _Choice(program), dict[Atom, Array]()
 
     def rule(equation: Equation, operands: list[Array]) -> list[Array] | None:
-        if equation.primitive is elementwise.convert:
-            sources[equation.outputs[0]] = operands[0]
+        values.update(zip(equation.inputs, operands))
         if any(equation.programs()):
             return equation.primitive.bind(operands, map_programs(equation, use_cublas))
-        if not _is_large(equation) or (params := choice.parameters(equation)) is None:
+        if not _is_large(equation) or (chosen := choice.call_for(equation)) is None:
             return None
-        if params["dtypes"][0] != operands[0].dtype.name:
-            operands = [sources[x] for x in equation.inputs]
-        return call("gemm", operands, [equation.outputs[0].type], **params)
+        return call("gemm", [values[x] for x in chosen[0]], [equation.outputs[0].type], **chosen[1])
 
     return rewrite(program, rule)
