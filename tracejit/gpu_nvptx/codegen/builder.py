@@ -14,7 +14,9 @@ from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.ir.steps import Buffer
 from tracejit.lower_mlir.builder import FLOATS, INT32, POINTER, Builder, Cell, Value
 from tracejit.lower_mlir.builder.memory import Tables
+from tracejit.lower_mlir.builder.types import type_name
 from tracejit.lower_mlir.builder.vectors import any_lane
+from tracejit.trace.dtypes import BFLOAT16, FLOAT32
 
 WARP, BLOCK = 32, 256
 """The threads of a warp, and of a block unless a schedule says otherwise."""
@@ -22,6 +24,8 @@ SHARED_BYTES = 48 * 1024
 """The most static shared memory that a block can have."""
 ACCESS_BYTES = 16
 """The widest load or store of one thread."""
+AMPERE = 80
+"""From this compute capability on, there are asynchronous copies, and tensor cores take bf16 and tf32."""
 
 # Each is one instruction, but as a `math` operation it would be lowered to a call of libdevice.
 _INTRINSICS = {
@@ -29,6 +33,13 @@ _INTRINSICS = {
     **{ops.ABS: "fabs", ops.ROUND: "roundeven", ops.POPCOUNT: "ctpop", ops.LEADING_ZEROS: "ctlz"},
 }
 _GLOBAL, _SHARED = 1, 3
+
+
+def vector_of(scalars: Sequence[Value]) -> Value:
+    """A vector with these lanes, of which there are a power of two."""
+    first, names = scalars[0], ", ".join(x.name for x in scalars)
+    operation = f"vector.from_elements {names} : {type_name(first.dtype, len(scalars))}"
+    return first.code.define(operation, first.dtype, len(scalars))
 
 
 class GpuBuilder(Builder):
@@ -115,6 +126,62 @@ class GpuBuilder(Builder):
         operands = f'{address}, {x.name} syncscope("device") monotonic : {POINTER}, {x.type}'
         return self.define(f"llvm.atomicrmw {name} {operands}", x.dtype, x.width)
 
+    def _in_space(self, pointer: str, space: int) -> str:
+        return self.assign(f"llvm.addrspacecast {pointer} : {POINTER} to !llvm.ptr<{space}>")
+
+    def copy_async(self, destination: str, source: str, nbytes: int, valid: Value) -> None:
+        """Start to copy 4, 8 or 16 aligned bytes from global to shared memory, or zeros unless `valid`."""
+        size = self.select(valid, self.constant(nbytes, INT32), self.constant(0, INT32))
+        pointers = f"{self._in_space(destination, _SHARED)}, {self._in_space(source, _GLOBAL)}"
+        self.emit(
+            f"nvvm.cp.async.shared.global {pointers}, {nbytes}, cache = {'cg' if nbytes == 16 else 'ca'}, "
+            f"{size.name} : !llvm.ptr<{_SHARED}>, !llvm.ptr<{_GLOBAL}>, i32"
+        )
+
+    def commit_copies(self) -> None:
+        """Close a group of this thread's asynchronous copies."""
+        self.emit("nvvm.cp.async.commit.group")
+
+    def await_copies(self, pending: int = 0) -> None:
+        """Wait for all but this thread's newest groups. Other threads see them after the next barrier."""
+        self.emit(f"nvvm.cp.async.wait.group {pending}")
+
+    def load_matrices(self, address: str, transposed: bool) -> list[Value]:
+        """`ldmatrix`: a word of each of four 8 x 8 tiles, whose 32 rows the warp's threads address."""
+        result, pointer = "!llvm.struct<(i32, i32, i32, i32)>", self._in_space(address, _SHARED)
+        intrinsic = f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{'.trans' * transposed}.b16"
+        name = self.assign(
+            f'llvm.call_intrinsic "{intrinsic}"({pointer}) : (!llvm.ptr<{_SHARED}>) -> {result}'
+        )
+        return [self.define(f"llvm.extractvalue {name}[{n}] : {result}", INT32) for n in range(4)]
+
+    def intrinsic(self, name: str, *args: Value, dtype: np.dtype | None = None) -> Value:
+        """A call of `llvm.<name>`. The result is like the first operand, unless it has its own `dtype`."""
+        dtype, width = args[0].dtype if dtype is None else dtype, args[0].width
+        names, types = ", ".join(x.name for x in args), ", ".join(x.type for x in args)
+        call = f'llvm.call_intrinsic "llvm.{name}"({names}) : ({types}) -> {type_name(dtype, width)}'
+        return self.define(call, dtype, width)
+
+    def to_tf32(self, word: Value) -> Value:
+        """The bits of a float32, rounded to nearest."""
+        return self.intrinsic("nvvm.f2tf32.rna", self.cast(word, FLOAT32, bits=True), dtype=INT32)
+
+    def convert_float(self, x: Value, dtype: np.dtype) -> Value:
+        """Between half precision and float32. For sm_75, LLVM rounds to bf16 in integers."""
+        if x.dtype == dtype:
+            return x
+        half = type_name(np.dtype(np.int16), x.width)
+        native = half.replace("i16", "bf16" if BFLOAT16 in (x.dtype, dtype) else "f16")
+        if x.dtype == FLOAT32:
+            name = self.assign(f"llvm.fptrunc {x.name} : {x.type} to {native}")
+            return self.define(f"llvm.bitcast {name} : {native} to {half}", dtype, x.width)
+        name = self.assign(f"llvm.bitcast {x.name} : {half} to {native}")
+        return self.define(f"llvm.fpext {name} : {native} to {type_name(dtype, x.width)}", dtype, x.width)
+
+    def as_word(self, x: Value) -> Value:
+        """The 32 bits of a float32, or of two halves."""
+        return self.define(f"llvm.bitcast {x.name} : {x.type} to i32", INT32)
+
     def mma(
         self, kind: str, k: int, left: Sequence[Value], right: Sequence[Value], sums: Sequence[Value]
     ) -> list[Value]:
@@ -139,9 +206,7 @@ class GpuBuilder(Builder):
         if op not in _INTRINSICS:
             return super().apply(op, x, *others)
         args = [x, *others, self.constant(False, BOOL)] if op is ops.LEADING_ZEROS else [x, *others]
-        names, types = (", ".join(parts) for parts in zip(*[(arg.name, arg.type) for arg in args]))
-        call = f'llvm.call_intrinsic "llvm.{_INTRINSICS[op]}"({names}) : ({types}) -> {x.type}'
-        return self.define(call, x.dtype, x.width)
+        return self.intrinsic(_INTRINSICS[op], *args)
 
     @contextlib.contextmanager
     def _while_any(self, test: Callable[[], Value]) -> Iterator[None]:

@@ -1,0 +1,1 @@
+"""Matrix multiplication and attention on `mma.sync`, and the shared-memory layouts that feed it."""
