@@ -108,7 +108,7 @@ def attention(primitive):
 
     def cases(shape, dtype):
         """`shape` is that of the scores. Special values enter through the bias."""
-        if not shape or dtype not in (FLOAT32, FLOAT64):
+        if not shape or dtype not in FLOATS:
             return
         *batch, queries, keys = shape = shape if len(shape) > 1 else (3, *shape)
         q, k = (index((*batch, length, 3), between(-1, 1), dtype) for length in (queries, keys))

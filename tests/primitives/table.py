@@ -13,8 +13,6 @@ from tests.primitives.oracles import by_kind, quotient, rounded, wrapped
 from tests.primitives.rows import (
     BITS,
     EVERY,
-    FLOAT32,
-    FLOAT64,
     FLOATS,
     INT64,
     INTEGERS,
@@ -71,7 +69,7 @@ def reduction(primitive, combine, **options):
 
 def attending(primitive):
     options = {"ulps": 16, "least": 1, "checked_by": "attention", "signed_zeros": False}
-    return Row(primitive, (FLOAT32, FLOAT64), network_cases.attention(primitive), **options)
+    return Row(primitive, FLOATS, network_cases.attention(primitive), **options)
 
 
 TABLE = [

@@ -12,6 +12,7 @@ from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.indexing.selection import index_operand
 from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, cast, cast_like, promoted_for_matmul, widened
+from tracejit.numpy.products.precision import precision_options
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
 from tracejit.primitives.fused.attention import attend
 from tracejit.primitives.views import reshaped
@@ -50,22 +51,30 @@ def aligned_with_scores(name: str, role: str, given: Any, shape: Shape) -> Array
     return reshaped(x, sizes)
 
 
-def with_scale(q: Array, scale: Any) -> tuple[Array, float]:
-    """The queries, and the scale as a Python float.
+def with_scale(operands: list[Array], scale: Any) -> tuple[list[Array], float]:
+    """The queries, keys and values, and the scale as a Python float.
 
-    A scale that is an Array is multiplied into the queries.
+    A scale that is an Array is multiplied into the queries, in float32 or wider.
     """
     if isinstance(scale, Array):
-        return q * cast_like(scale, q), 1.0
-    return q, max(q.shape[-1], 1) ** -0.5 if scale is None else float(scale)
+        q, k, v = map(widened, operands)
+        return [q * cast_like(scale, q), k, v], 1.0
+    return operands, max(operands[0].shape[-1], 1) ** -0.5 if scale is None else float(scale)
+
+
+def as_bias(bias: Array, q: Array) -> Array:
+    """A bias in a dtype that `attend` takes beside these queries. It is never rounded to half precision."""
+    if q.dtype not in dtypes.HALF:
+        return cast_like(bias, q)
+    return bias if bias.dtype == q.dtype else cast(bias, dtypes.FLOAT32)
 
 
 def plain_scores(
     q: Array, k: Array, scale: float, bias: Array | None, mask: Array | None, causal: int | None, fill: float
 ) -> Array:
     """The scores as an array, for callers that need them. `attend` itself does not store them."""
-    scores = q @ k.mT * scale
-    scores = scores if bias is None else scores + bias
+    scores = widened(q) @ widened(k).mT * scale
+    scores = scores if bias is None else scores + widened(bias)
     scores = scores if mask is None else where(mask, scores, fill)
     if causal is None:
         return scores
@@ -98,7 +107,7 @@ def _heads_first(query: Any, key: Any, value: Any) -> tuple[list[Array], Array]:
         q, k, v = [(x if x.ndim == 4 else x[None]).swapaxes(1, 2) for x in given]
         if k.shape[:3] == v.shape[:3] and (q.shape[0], q.shape[3]) == (k.shape[0], k.shape[3]):
             shared = [repeated_heads(_NAME, "key", x, q.shape[1]) for x in (k, v)]
-            return [widened(x) for x in (q, *shared)], given[0]
+            return [q, *shared], given[0]
     raise located(
         ValueError,
         f"{_NAME}: expected query of shape (B, T, N, H) with key and value of shape (B, S, K, H), or those "
@@ -131,9 +140,9 @@ def dot_product_attention(
     """
     require_choice(_NAME, "implementation", implementation, (None, "xla", "cudnn"))
     (q, k, v), model = _heads_first(query, key, value)
-    q, scale = with_scale(q, scale)
+    (q, k, v), scale = with_scale([q, k, v], scale)
     batch, _, queries, keys = shape = (*q.shape[:3], k.shape[2])
-    offsets = None if bias is None else cast_like(aligned_with_scores(_NAME, "bias", bias, shape), q)
+    offsets = None if bias is None else as_bias(aligned_with_scores(_NAME, "bias", bias, shape), q)
     masks = [] if mask is None else [aligned_with_scores(_NAME, "mask", mask, shape)]
     if masks and masks[0].dtype != dtypes.BOOL:
         raise located(
@@ -147,9 +156,10 @@ def dot_product_attention(
     for other in masks[1:]:
         visible = other & visible
     # A finite fill leaves a query that sees nothing with equal weights, and not with NaN.
-    lowest = -_FILL_FRACTION * float(np.finfo(q.dtype).max)
+    lowest = -_FILL_FRACTION * float(np.finfo(dtypes.FLOAT32 if q.dtype in dtypes.HALF else q.dtype).max)
     fill, causal = lowest if masks else -math.inf, 0 if is_causal else None
-    results = [attend(q, k, v, scale=scale, bias=offsets, mask=visible, causal=causal, fill=fill)]
+    options = precision_options(_NAME, None, q)
+    results = [attend(q, k, v, scale=scale, bias=offsets, mask=visible, causal=causal, fill=fill, **options)]
     if return_residual:
         results.append(
             logsumexp(stop_gradient(plain_scores(q, k, scale, offsets, visible, causal, fill)), -1)

@@ -3,6 +3,9 @@
 A block owns 64 queries and walks along the keys, or for the cotangents of keys and values the reverse.
 Each result is thus summed by one thread in a fixed order, with no atomics. Results too wide for the
 registers are divided into *parts*, whose blocks each compute the scores again.
+
+Half precision, and float32 if TF32 is allowed, are multiplied on tensor cores where the target and the head
+sizes permit. The softmax is in float32 or wider either way.
 """
 
 from __future__ import annotations
@@ -14,20 +17,18 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 
-from tracejit.gpu_nvptx.codegen.attention_tiles import (
-    GROUP_THREADS,
-    OWN_ROWS,
-    MatrixBatch,
-    RowDots,
-    ThreadBlock,
-    WeightedSum,
-)
-from tracejit.gpu_nvptx.codegen.builder import ACCESS_BYTES, BLOCK, GpuBuilder, Grid
+from tracejit.gpu_nvptx.codegen.attention_tiles import OWN_ROWS, FmaBlock, MatrixBatch, ThreadBlock
+from tracejit.gpu_nvptx.codegen.builder import ACCESS_BYTES, GpuBuilder, Grid
+from tracejit.gpu_nvptx.codegen.tensor_cores.attention_block import TensorCoreBlock, fits_tensor_cores
+from tracejit.gpu_nvptx.codegen.tensor_cores.fragments import mma_kind
+from tracejit.gpu_nvptx.driver.interface import CAPABILITIES
 from tracejit.kernels.ir import index, ops
-from tracejit.kernels.ir.expression import FALSE, TRUE, Expr, apply, cast, equal, fma, select, unequal
+from tracejit.kernels.ir.expression import FALSE, TRUE, Expr, cast, convert, equal, fma, select
 from tracejit.kernels.ir.steps import Buffer, CustomKernel, load
-from tracejit.kernels.math import OPERATIONS
 from tracejit.lower_mlir.builder import INT32
+from tracejit.lower_mlir.builder.vectors import any_lane
+from tracejit.trace.dtypes import FLOAT32, HALF
+from tracejit.trace.sizes import ceil_div, is_dynamic
 
 _SUM_BYTES = 1024
 """Of each own row's results, a block keeps this much in registers: 64 to a thread."""
@@ -35,13 +36,13 @@ _UNDERFLOW = 750
 """exp of minus this is zero in every dtype."""
 _BIAS, _MASK = 3, 4
 """Their places among the operands."""
-_EXP = OPERATIONS["exp"]
 
 Tile = list[list[Expr]]
 
 
 def _element(source: Buffer | Expr, offset: Expr) -> Expr:
-    return load(source, offset) if isinstance(source, Buffer) else source
+    x = load(source, offset) if isinstance(source, Buffer) else source
+    return convert(x, FLOAT32) if x.dtype in HALF else x
 
 
 def _any(conditions: Sequence[Expr]) -> Expr:
@@ -57,19 +58,23 @@ class _Attention(abc.ABC):
 
     owns_keys = False
 
-    def __init__(self, step: CustomKernel) -> None:
-        self.step, self.dtype = step, step.types[0].dtype
+    def __init__(self, step: CustomKernel, capability: int) -> None:
+        stored, self.step, self.capability = step.types[0].dtype, step, capability
+        self.dtype = FLOAT32 if stored in HALF else stored
         self.scale, self.fill, self.causal = (step.params[name] for name in ("scale", "fill", "causal"))
         self.operands = [MatrixBatch(x, *(1, *type.shape)[-2:]) for x, type in zip(step.inputs, step.types)]
         self.q, self.k, self.v = self.operands[:3]
         self.batch = step.types[0].shape[:-2]
         self.own, self.other = (self.k, self.q) if self.owns_keys else (self.q, self.k)
-        sizes = self.result_sizes()
+        if self.causal is not None and not is_dynamic(self.causal):
+            self.causal = min(max(self.causal, -(2**62)), 2**62)
+        sizes, fits = self.result_sizes(), all(map(fits_tensor_cores, (self.k, self.v)))
+        self.kind = mma_kind(stored, step.params.get("tf32", False), capability) if fits else None
         # Rows that cannot be fetched 16 bytes at a time take more registers, and leave fewer for sums.
         is_ragged = any(x.columns * self.dtype.itemsize % ACCESS_BYTES for x in (self.k, self.v))
-        room = _SUM_BYTES // 2 if is_ragged else _SUM_BYTES
+        room = _SUM_BYTES // 2 if is_ragged or self.kind else _SUM_BYTES  # tensor cores take half the threads
         self.parts = math.ceil(max(sizes) * len(sizes) * self.dtype.itemsize / room)
-        self.counts = math.prod(self.batch), math.ceil(self.own.rows / OWN_ROWS), self.parts
+        self.counts = math.prod(self.batch), ceil_div(self.own.rows, OWN_ROWS), self.parts
 
     @abc.abstractmethod
     def result_sizes(self) -> list[int]: ...
@@ -78,16 +83,23 @@ class _Attention(abc.ABC):
     def run(self) -> None: ...
 
     def grid(self, scratch_bytes: int = 0) -> Grid:
-        return Grid(self._write, math.prod(self.counts), scratch_bytes=scratch_bytes)
+        threads = (TensorCoreBlock if self.kind else FmaBlock).threads
+        return Grid(self._write, math.prod(self.counts), threads, scratch_bytes)
+
+    def _thread_block(self, code: GpuBuilder) -> ThreadBlock:
+        if not self.kind:
+            return FmaBlock(code, self.dtype, self.counts)
+        others = (self.q, self.operands[-1]) if self.owns_keys else (self.k, self.v)
+        return TensorCoreBlock(code, self.counts, self.kind, self.capability, others, self.owns_keys)
 
     def _write(self, code: GpuBuilder) -> None:
-        self.block = block = ThreadBlock(code, self.dtype, self.counts)
+        self.block = block = self._thread_block(code)
         number, self.part = block.coordinates
         if not self.owns_keys:  # the last queries see the most keys, so they start first
             number = index.shift(number, self.counts[1] - 1, -1)
         self.top = index.shift(number, 0, OWN_ROWS)
         self.rows = [index.affine([(self.top, 1), (row, 1)]) for row in block.rows]
-        self.dots = RowDots(block, self.own, self.top, self.other)
+        self.dots = block.row_dots(self.own, self.top, self.other)
         self.run()
 
     def query_offset(self, query: Expr) -> Expr:
@@ -111,8 +123,11 @@ class _Attention(abc.ABC):
         """Whether the causal mask lets a query see a key."""
         if self.causal is None:
             return TRUE
-        last = index.shift(query, min(max(self.causal, -query.high - 1), key.high))
-        is_narrow = max(-last.low, last.high, key.high) < 2**31
+        is_fixed = not is_dynamic(self.causal, query.high, key.high)
+        last = index.shift(
+            query, min(max(self.causal, -query.high - 1), key.high) if is_fixed else self.causal
+        )
+        is_narrow = index.fits_int32(last) and index.fits_int32(key)
         return cast(key, INT32) <= cast(last, INT32) if is_narrow else key <= last
 
     def _is_visible(self, query: Expr, key: Expr) -> Expr:
@@ -122,19 +137,30 @@ class _Attention(abc.ABC):
         """Whether masked keys get weight: a query's maximum is close to `fill`, or is not finite."""
         return ~((row_max > self.fill + _UNDERFLOW) & (row_max < math.inf))
 
+    def _hidden_rows(self) -> tuple[Expr, Expr]:
+        """A range of the other rows that holds every tile that this block might skip."""
+        rows = self.other.rows
+        end = index.shift(index.ZERO, rows)
+        if self.step.inputs[_MASK] is not TRUE:
+            return index.ZERO, end
+        if self.owns_keys:
+            return index.ZERO, index.clamp(index.shift(self.top, -self.causal), rows)
+        return index.clamp(index.shift(self.top, OWN_ROWS + self.causal), rows), end
+
     def _has_nonfinite(self, factors: Sequence[MatrixBatch]) -> Expr:
-        """Whether this block's matrix of some factor holds NaN or infinity, if any tile may be masked."""
+        """Whether some factor holds NaN or infinity in a tile that may be masked."""
         if self.causal is None and self.step.inputs[_MASK] is TRUE:
             return FALSE
-        block = self.block
-        zero = block.cell(0)  # 0 * x is NaN unless x is finite
+        block, found = self.block, []
         for matrices in factors:
-            size = matrices.rows * matrices.columns
-            with block.loop(math.ceil(size / BLOCK)) as step:
-                place = index.clamp(index.affine([(step, BLOCK), (block.thread, 1)]), size - 1)
-                x = _element(matrices.source, matrices.offset(block.matrix, index.ZERO, place))
-                zero.set(block.value(fma(x, 0, block.read(zero))))
-        return block.any_thread(unequal(block.read(zero), 0))
+            width = math.gcd(matrices.columns, ACCESS_BYTES // matrices.source.dtype.itemsize)
+            start, stop = (block.value(row) * matrices.columns for row in self._hidden_rows())
+            zeros = block.cell(0, width)  # 0 * x is NaN unless x is finite
+            first, step = start + block.value(block.thread) * width, block.threads * width
+            with block.strided_loop(first, stop, step, matrices.rows * matrices.columns) as place:
+                zeros.set(block.fetch(matrices, index.ZERO, place, width).multiply_add(0, zeros.get()))
+            found.append(block.as_expr(any_lane(zeros.get() != 0)))
+        return block.any_thread(_any(found))
 
     @contextlib.contextmanager
     def tiles(
@@ -145,7 +171,7 @@ class _Attention(abc.ABC):
         No tile is skipped if one of the `factors` is not finite, since a weight of zero times that is NaN.
         """
         block, nonfinite = self.block, self._has_nonfinite(factors)
-        with block.loop(math.ceil(self.other.rows / block.other_rows)) as number:
+        with block.tiles(self.other.rows) as number:
             self.first = first = index.shift(number, 0, block.other_rows)
             columns = [index.affine([(first, 1), (column, 1)]) for column in block.columns]
             self.queries = [[column if self.owns_keys else row for column in columns] for row in self.rows]
@@ -161,6 +187,7 @@ class _Attention(abc.ABC):
             elif needed is not TRUE and (reasons := weighs_masked()):
                 needed = block.any_thread(_any([*reasons, needed]))
             with block.when(needed | nonfinite, number):
+                block.enter_tile(number)
                 self.dots.start(first)
                 yield
 
@@ -177,7 +204,7 @@ class _Forward(_Attention):
 
     def run(self) -> None:
         block, (result, *by_row) = self.block, self.step.results
-        output = WeightedSum(block, self.v, self.part, self.parts)
+        output = block.weighted_sum(self.v, self.part, self.parts)
         # The threads of a row group agree on a row's maximum, and each has the total of its own columns.
         maxima, totals = ([block.cell(x) for _ in self.rows] for x in (-math.inf, 0))
         with self.tiles(
@@ -190,8 +217,8 @@ class _Forward(_Attention):
                 before = block.read(row_max)
                 new_max = block.reduce_group(ops.MAX, [before, *row])
                 shift = select(equal(new_max, -math.inf), 0, new_max)
-                weights.append([apply(_EXP, x - shift) for x in row])
-                rescalings.append(apply(_EXP, before - shift))
+                weights.append([block.exp(x - shift) for x in row])
+                rescalings.append(block.exp(before - shift))
                 added = functools.reduce(operator.add, weights[-1])
                 total.set(block.value(fma(block.read(total), rescalings[-1], added)))
                 row_max.set(block.value(new_max))
@@ -214,14 +241,14 @@ class _Backward(_Attention):
     `dp` and `ds` are the cotangents of the weights and of the scores.
     """
 
-    def __init__(self, step: CustomKernel) -> None:
-        super().__init__(step)
+    def __init__(self, step: CustomKernel, capability: int) -> None:
+        super().__init__(step, capability)
         self.result, self.cotangent, (self.row_max, self.total) = *self.operands[5::3], step.inputs[6:8]
 
     def weights(self) -> Tile:
         def weight(score: Expr, query: Expr, in_range: Expr) -> Expr:
             row_max, total = (_element(x, self.query_offset(query)) for x in (self.row_max, self.total))
-            return select(in_range, apply(_EXP, score - row_max) * (1 / total), 0)
+            return select(in_range, self.block.exp(score - row_max) * self.block.reciprocal(total), 0)
 
         return _each(weight, self.scores(), self.queries, self.in_range)
 
@@ -245,8 +272,8 @@ class _QueryCotangents(_Backward):
     def _deltas(self) -> list[Expr]:
         block, size = self.block, self.v.columns
         sums = [block.cell(0) for _ in self.rows]
-        with block.loop(math.ceil(size / GROUP_THREADS)) as number:
-            column = index.affine([(number, GROUP_THREADS), (block.member, 1)])
+        with block.loop(math.ceil(size / block.group_threads)) as number:
+            column = index.affine([(number, block.group_threads), (block.member, 1)])
             with block.when(column < size, number):
                 for row, cell in zip(self.rows, sums):
                     start = self.query_offset(row)
@@ -258,8 +285,8 @@ class _QueryCotangents(_Backward):
     def run(self) -> None:
         block, deltas = self.block, self._deltas()
         self.store_rows(block.code.pointer("scratch"), deltas)
-        dp = RowDots(block, self.cotangent, self.top, self.v)
-        dq = WeightedSum(block, self.k, self.part, self.parts)
+        dp = block.row_dots(self.cotangent, self.top, self.v)
+        dq = block.weighted_sum(self.k, self.part, self.parts, any_scale=True)
         with self.tiles([self.k]):
             weights = self.weights()
             dp.start(self.first)
@@ -285,8 +312,10 @@ class _KeyValueCotangents(_Backward):
 
     def run(self) -> None:
         block = self.block
-        dp = RowDots(block, self.v, self.top, self.cotangent)
-        dk, dv = (WeightedSum(block, x, self.part, self.parts) for x in (self.q, self.cotangent))
+        dp = block.row_dots(self.v, self.top, self.cotangent)
+        dk, dv = (
+            block.weighted_sum(x, self.part, self.parts, any_scale=True) for x in (self.q, self.cotangent)
+        )
         with self.tiles([self.q, self.cotangent], self._weighing_masked):
             weights = self.weights()
             dv.start(self.first)
@@ -301,9 +330,10 @@ class _KeyValueCotangents(_Backward):
             sums.store(buffer, self.k.rows, self.top)
 
 
-def forward_grids(step: CustomKernel) -> list[Grid]:
-    return [_Forward(step).grid()]
+def forward_grids(step: CustomKernel, capability: int = CAPABILITIES[0]) -> list[Grid]:
+    return [_Forward(step, capability).grid()]
 
 
-def backward_grids(step: CustomKernel) -> list[Grid]:
-    return [_QueryCotangents(step).grid(step.types[6].nbytes), _KeyValueCotangents(step).grid()]
+def backward_grids(step: CustomKernel, capability: int = CAPABILITIES[0]) -> list[Grid]:
+    by_queries = _QueryCotangents(step, capability).grid(step.types[6].nbytes)
+    return [by_queries, _KeyValueCotangents(step, capability).grid()]

@@ -1,8 +1,8 @@
 """Matrix multiplications whose results stay in a block's registers, so that attention can chain them.
 
-A block *owns* 64 rows of one operand, and streams the rows of the *other* past them. Its threads form a
-16 x 16 grid, and the 16 of one *row group* share 4 of the own rows. Operands pass through shared memory in
-slabs, laid out as in global memory, so no size is too large.
+A block *owns* 64 rows of one operand, and streams the rows of the *other* past them. The threads of one *row
+group* share some of the own rows. Without tensor cores, a group is 16 threads and 4 rows, and operands pass
+through shared memory in slabs, laid out as in global memory, so no size is too large.
 """
 
 from __future__ import annotations
@@ -12,20 +12,22 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tracejit.gpu_nvptx.codegen.builder import ACCESS_BYTES, BLOCK, WARP, GpuBuilder
+from tracejit.gpu_nvptx.codegen.expressions import GpuExpressions
 from tracejit.kernels.ir import index, ops
-from tracejit.kernels.ir.expression import TRUE, Expr
+from tracejit.kernels.ir.expression import TRUE, Expr, apply, convert
 from tracejit.kernels.ir.index import LoopAxis
 from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.ir.steps import Buffer
+from tracejit.kernels.math import OPERATIONS
 from tracejit.lower_mlir.builder import INT32, Cell, Value, padded
 from tracejit.lower_mlir.builder.vectors import extract, reduce_lanes, shuffle, splat
-from tracejit.lower_mlir.emitters.expressions import ExpressionWriter
 from tracejit.lower_mlir.emitters.scopes import Scope
+from tracejit.trace.sizes import ceil_div
 
 GROUP_THREADS, _GROUP_ROWS = 16, 4
 OWN_ROWS = _GROUP_ROWS * BLOCK // GROUP_THREADS
@@ -35,7 +37,7 @@ _TILE_BYTES = OWN_ROWS * (_TILE_ROW_BYTES + ACCESS_BYTES)
 _SLABS_BYTES = 2 * OWN_ROWS * (_SLAB_ROW_BYTES + ACCESS_BYTES)
 
 
-def _below(x: Expr, limit: int) -> Expr:
+def below(x: Expr, limit: int) -> Expr:
     """x < limit, written so that positions which differ by constants share a register."""
     shift = index.terms_of(x)[1]
     return index.shift(x, -shift) < limit - shift
@@ -52,25 +54,79 @@ class MatrixBatch(NamedTuple):
         return index.affine([(matrix, self.rows * self.columns), (row, self.columns), (column, 1)])
 
     def holds(self, row: Expr, column: Expr) -> Expr:
-        return _below(row, self.rows) & _below(column, self.columns)
+        return below(row, self.rows) & below(column, self.columns)
 
 
-class ThreadBlock:
+class TileDots(Protocol):
+    """The dot products of a block's own rows with a tile of other rows."""
+
+    def start(self, first: Expr) -> None:
+        """Begin to fetch the other rows from `first` on. Work before `finish` hides the wait."""
+
+    def finish(self) -> list[list[Expr]]: ...
+
+
+class TileSums(Protocol):
+    """For each own row, a running sum of weighted other rows, in one part of their columns."""
+
+    def start(self, first: Expr) -> None: ...
+
+    def add(self, weights: Sequence[Sequence[Expr]]) -> None: ...
+
+    def scale(self, operator: Callable[[Value, Value], Value], factors: Sequence[Expr]) -> None:
+        """Multiply or divide each row by its factor."""
+
+    def store(self, buffer: Buffer, rows: int, top: Expr) -> None: ...
+
+
+class ThreadBlock(abc.ABC):
     """Writes a block's code. Arithmetic is built as kernel IR, which folds bounds and expands `exp`."""
 
+    threads: int
+    group_threads: int
+    member: Expr
+    """This thread's place in its row group."""
+    other_rows: int
+    """Of a tile."""
+    rows: list[Expr]
+    columns: list[Expr]
+    """With `rows`, this thread's places in a tile."""
+    flags: str
+    """Shared memory with a word for each warp, which is free between tiles."""
+
     def __init__(self, code: GpuBuilder, dtype: np.dtype, counts: Sequence[int]) -> None:
+        """`dtype` is that of the arithmetic. Operands and results may be narrower."""
         self.code, self.dtype = code, dtype
-        self.per_access, self.other_rows = ACCESS_BYTES // dtype.itemsize, _TILE_ROW_BYTES // dtype.itemsize
-        self.thread, block = index.loop_axis("thread", BLOCK), index.loop_axis("block", math.prod(counts))
+        self.thread = index.loop_axis("thread", self.threads)
+        block = index.loop_axis("block", math.prod(counts))
         self.scope = Scope(code).bind(self.thread, code.thread_id()).bind(block, code.block_id())
         self.matrix, *self.coordinates = index.unflatten(block, counts)
-        group, self.member = index.unflatten(self.thread, (BLOCK // GROUP_THREADS, GROUP_THREADS))
-        self.rows = [index.shift(group, n, _GROUP_ROWS) for n in range(_GROUP_ROWS)]
-        self.columns = [index.shift(self.member, n) for n in range(0, self.other_rows, GROUP_THREADS)]
-        """With `rows`, this thread's places in a tile."""
-        self.slabs = code.shared(_SLABS_BYTES + _TILE_BYTES)
-        self.tile = code.address(self.slabs, _SLABS_BYTES)
-        self._expressions, self._names = ExpressionWriter(code.pointer), itertools.count()
+        self._expressions, self._names = GpuExpressions(code.pointer), itertools.count()
+
+    @abc.abstractmethod
+    def row_dots(self, own: MatrixBatch, top: Expr, other: MatrixBatch) -> TileDots:
+        """For the own rows from `top` on."""
+
+    @abc.abstractmethod
+    def weighted_sum(self, other: MatrixBatch, part: Expr, parts: int, any_scale: bool = False) -> TileSums:
+        """Unless the weights have `any_scale`, the largest in a row is about 1."""
+
+    def tiles(self, rows: int) -> contextlib.AbstractContextManager[Expr]:
+        """A loop over the tiles of so many other rows."""
+        return self.loop(ceil_div(rows, self.other_rows))
+
+    @abc.abstractmethod
+    def enter_tile(self, number: Expr) -> None:
+        """Called by all threads, in each tile that is not skipped."""
+
+    def exp(self, x: Expr) -> Expr:
+        return apply(OPERATIONS["exp"], x)
+
+    def reciprocal(self, x: Expr) -> Expr:
+        return 1 / x
+
+    def combine(self, how: Op, x: Value, y: Value) -> Value:
+        return self.code.combine(how, x, y)
 
     def value(self, x: Expr) -> Value:
         return self._expressions.value(self.scope, x)
@@ -97,11 +153,15 @@ class ThreadBlock:
         self.scope = outer
 
     @contextlib.contextmanager
-    def loop(self, count: int) -> Iterator[Expr]:
-        axis = index.loop_axis(f"step{next(self._names)}", count)
-        with self.code.loop(0, count) as step, self._nested() as scope:
-            scope.bind(axis, step)
+    def strided_loop(self, start: Value | int, stop: Value | int, step: int, size: int) -> Iterator[Expr]:
+        """Over some of the positions below `size`."""
+        axis = index.loop_axis(f"step{next(self._names)}", size)
+        with self.code.loop(start, stop, step) as position, self._nested() as scope:
+            scope.bind(axis, position)
             yield axis
+
+    def loop(self, count: int) -> contextlib.AbstractContextManager[Expr]:
+        return self.strided_loop(0, self.code.constant(count), 1, count)
 
     @contextlib.contextmanager
     def when(self, condition: Expr, *axes: Expr) -> Iterator[None]:
@@ -116,38 +176,71 @@ class ThreadBlock:
         """The terms of all threads in a row group, combined."""
         total, *others = map(self.value, terms)
         for other in others:
-            total = self.code.combine(how, total, other)
-        return self.as_expr(self.code.reduce_threads(how, total, GROUP_THREADS))
+            total = self.combine(how, total, other)
+        for level in reversed(range(self.group_threads.bit_length() - 1)):
+            total = self.combine(how, total, self.code.shuffle_xor(total, 1 << level))
+        return self.as_expr(total)
 
     def any_thread(self, condition: Expr) -> Expr:
         """Whether a condition holds in any thread of the block."""
-        code, warps = self.code, BLOCK // WARP
+        code, warps = self.code, self.threads // WARP
         warp, lane = index.unflatten(self.thread, (warps, WARP))
         found = code.reduce_threads(ops.OR, code.cast(self.value(condition), INT32), WARP)
         with self.when(lane < 1):
-            code.store(found, code.address(self.slabs, self.value(warp), INT32))
+            code.store(found, code.address(self.flags, self.value(warp), INT32))
         code.barrier()
-        found = reduce_lanes(ops.OR, code.load(self.slabs, INT32, warps, alignment=ACCESS_BYTES))
+        found = reduce_lanes(ops.OR, code.load(self.flags, INT32, warps, alignment=ACCESS_BYTES))
         code.barrier()
         return self.as_expr(found != 0)
-
-    def load_shared(self, pointer: str, offset: Expr, shift: int, width: int) -> Value:
-        address = self.address(pointer, offset, shift)
-        return self.code.load(address, self.dtype, width, alignment=width * self.dtype.itemsize)
 
     def element(self, matrices: MatrixBatch, row: Expr, column: Expr, width: int) -> tuple[str, int]:
         """The address and the alignment of a vector in this block's matrix, in global memory."""
         assert isinstance(matrices.source, Buffer)
-        pointer = self.code.pointer(matrices.source)
-        alignment = math.gcd(self.code.alignments[pointer], width * self.dtype.itemsize)
-        return self.address(pointer, matrices.offset(self.matrix, row, column)), alignment
+        pointer, dtype = self.code.pointer(matrices.source), matrices.source.dtype
+        alignment = math.gcd(self.code.alignments[pointer], width * dtype.itemsize)
+        offset = matrices.offset(self.matrix, row, column)
+        return self._expressions.address(self.scope, pointer, dtype, offset), alignment
+
+    def fetch(self, matrices: MatrixBatch, row: Expr, column: Expr, width: int) -> Value:
+        """That vector, in the dtype of the arithmetic."""
+        if not isinstance(matrices.source, Buffer):
+            return splat(self.value(convert(matrices.source, self.dtype)), width)
+        address, alignment = self.element(matrices, row, column, width)
+        values = self.code.load(address, matrices.source.dtype, width, alignment=alignment)
+        return self.code.convert_float(values, self.dtype)
+
+
+class FmaBlock(ThreadBlock):
+    threads, group_threads = BLOCK, GROUP_THREADS
+
+    def __init__(self, code: GpuBuilder, dtype: np.dtype, counts: Sequence[int]) -> None:
+        super().__init__(code, dtype, counts)
+        self.per_access, self.other_rows = ACCESS_BYTES // dtype.itemsize, _TILE_ROW_BYTES // dtype.itemsize
+        group, self.member = index.unflatten(self.thread, (BLOCK // GROUP_THREADS, GROUP_THREADS))
+        self.rows = [index.shift(group, n, _GROUP_ROWS) for n in range(_GROUP_ROWS)]
+        self.columns = [index.shift(self.member, n) for n in range(0, self.other_rows, GROUP_THREADS)]
+        self.flags = self.slabs = code.shared(_SLABS_BYTES + _TILE_BYTES)
+        self.tile = code.address(self.slabs, _SLABS_BYTES)
+
+    def row_dots(self, own: MatrixBatch, top: Expr, other: MatrixBatch) -> TileDots:
+        return _RowDots(self, own, top, other)
+
+    def weighted_sum(self, other: MatrixBatch, part: Expr, parts: int, any_scale: bool = False) -> TileSums:
+        return _WeightedSum(self, other, part, parts)
+
+    def enter_tile(self, number: Expr) -> None:
+        """Each multiplication fetches its own slabs."""
+
+    def load_shared(self, pointer: str, offset: Expr, shift: int, width: int) -> Value:
+        address = self.address(pointer, offset, shift)
+        return self.code.load(address, self.dtype, width, alignment=width * self.dtype.itemsize)
 
 
 class _Slab:
     """A window of a matrix on its way to shared memory. Past the matrix's edges it holds zeros."""
 
     def __init__(
-        self, block: ThreadBlock, matrices: MatrixBatch, shared: str, rows: int, columns: int, pitch: int
+        self, block: FmaBlock, matrices: MatrixBatch, shared: str, rows: int, columns: int, pitch: int
     ) -> None:
         self.block, self.matrices, self.shared, self.pitch = block, matrices, shared, pitch
         self.rows, self.columns, self.width = rows, columns, math.gcd(matrices.columns, block.per_access)
@@ -161,20 +254,16 @@ class _Slab:
         ]
 
     def _holds(self, down: Expr, across: Expr) -> Expr:
-        return _below(down, self.rows) & _below(across, self.columns)
+        return below(down, self.rows) & below(across, self.columns)
 
     def fetch(self, top: Expr, left: Expr) -> None:
         """From global memory into registers."""
-        block, code, source = self.block, self.block.code, self.matrices.source
+        block, code = self.block, self.block.code
         for down, across, cell in self.pieces:
             row, column = index.affine([(top, 1), (down, 1)]), index.affine([(left, 1), (across, 1)])
             cell.set(code.constant(0, block.dtype, self.width))
             with block.when(self._holds(down, across) & self.matrices.holds(row, column)):
-                if isinstance(source, Buffer):
-                    address, alignment = block.element(self.matrices, row, column, self.width)
-                    cell.set(code.load(address, block.dtype, self.width, alignment=alignment))
-                else:
-                    cell.set(splat(block.value(source), self.width))
+                cell.set(block.fetch(self.matrices, row, column, self.width))
 
     def share(self) -> None:
         """From registers into shared memory."""
@@ -188,7 +277,7 @@ class _Slab:
 class _Pipelined(abc.ABC):
     """A multiplication in `count` rounds. Each one's slabs are fetched while those before are multiplied."""
 
-    block: ThreadBlock
+    block: FmaBlock
     slabs: list[_Slab]
     count: int
     sums: list[list[Cell]]
@@ -201,7 +290,6 @@ class _Pipelined(abc.ABC):
         """Add one round to `sums`, in place."""
 
     def start(self, first: Expr) -> None:
-        """Begin to fetch the other rows from `first` on. Work before the first round hides the wait."""
         self.first = first
         self._fetch(index.ZERO)
 
@@ -220,10 +308,10 @@ class _Pipelined(abc.ABC):
             block.code.barrier()
 
 
-class RowDots(_Pipelined):
+class _RowDots(_Pipelined):
     """A tile of the dot products of own rows, from `top` on, with other rows."""
 
-    def __init__(self, block: ThreadBlock, own: MatrixBatch, top: Expr, other: MatrixBatch) -> None:
+    def __init__(self, block: FmaBlock, own: MatrixBatch, top: Expr, other: MatrixBatch) -> None:
         self.block, self.top = block, top
         self.count = math.ceil(own.columns * block.dtype.itemsize / _SLAB_ROW_BYTES)
         self.length = index.round_up(math.ceil(own.columns / self.count), block.per_access)
@@ -257,10 +345,10 @@ class RowDots(_Pipelined):
         return [list(map(block.read, cells)) for cells in self.sums]
 
 
-class WeightedSum(_Pipelined):
+class _WeightedSum(_Pipelined):
     """For each own row, a running sum of weighted other rows: number `part` of `parts` ranges of columns."""
 
-    def __init__(self, block: ThreadBlock, other: MatrixBatch, part: Expr, parts: int) -> None:
+    def __init__(self, block: FmaBlock, other: MatrixBatch, part: Expr, parts: int) -> None:
         self.block, share = block, math.ceil(other.columns / parts / GROUP_THREADS)
         # A thread's columns come in runs. Wide runs take fewer loads, and narrow ones leave less padding.
         self.width = min((block.per_access, 2, 1), key=lambda width: math.ceil(share / width) * (width + 1))
@@ -297,7 +385,6 @@ class WeightedSum(_Pipelined):
         self._run()
 
     def scale(self, operator: Callable[[Value, Value], Value], factors: Sequence[Expr]) -> None:
-        """Multiply or divide each row by its factor."""
         for cells, factor in zip(self.sums, factors):
             for cell in cells:
                 cell.set(operator(cell.get(), splat(self.block.value(factor), self.width)))
@@ -312,4 +399,6 @@ class WeightedSum(_Pipelined):
                 with block.when(result.holds(row, column)):
                     sums = shuffle(cell.get(), range(lane, lane + width))
                     address, alignment = block.element(result, row, column, width)
-                    block.code.store(sums, address, alignment=alignment)
+                    block.code.store(
+                        block.code.convert_float(sums, buffer.dtype), address, alignment=alignment
+                    )

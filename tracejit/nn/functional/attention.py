@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tracejit.nn.attention import aligned_with_scores, plain_scores, repeated_heads, with_scale
+from tracejit.nn.attention import aligned_with_scores, as_bias, plain_scores, repeated_heads, with_scale
 from tracejit.nn.functional.dropouts import apply_dropout
 from tracejit.nn.functional.projections import bias_thirds, project, project_each, project_packed
 from tracejit.nn.functional.validation import (
@@ -20,7 +20,18 @@ from tracejit.numpy.arguments import static_int
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.joining import concatenate
-from tracejit.numpy.operands import ArrayLike, broadcasted, cast, cast_like, common_shape
+from tracejit.numpy.operands import (
+    ArrayLike,
+    broadcasted,
+    cast,
+    cast_like,
+    common_kind,
+    common_shape,
+    conform,
+    widened,
+)
+from tracejit.numpy.products.precision import precision_options
+from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.fused.attention import attend
 from tracejit.primitives.views import reshaped
 from tracejit.scipy.special.log_sum_exp import softmax
@@ -52,7 +63,8 @@ def _attention(
     need_weights: bool = False,
 ) -> tuple[Array, Array | None]:
     """The result, and the weights if they are needed. Both are zeros for a query that sees no key."""
-    (q, scale), k, v = with_scale(operands[0], scale), *operands[1:]
+    (q, k, v), scale = with_scale(operands, scale)
+    bias = None if bias is None else as_bias(bias, q)
     causal, sees_any = 0 if is_causal else None, None
     if (bias is not None or mask is not None) and k.shape[-2]:
         shown = True if bias is None else bias != -math.inf
@@ -65,12 +77,14 @@ def _attention(
         bias = None if bias is None else where(sees_any, bias, 0)
         mask = None if mask is None else mask | ~sees_any
     if is_zero(dropout[0]) and not need_weights:
-        result = attend(q, k, v, scale=scale, bias=bias, mask=mask, causal=causal)
+        result = attend(
+            q, k, v, scale=scale, bias=bias, mask=mask, causal=causal, **precision_options(name, None, q)
+        )
         return result if sees_any is None else where(sees_any, result, 0), None
     weights = softmax(plain_scores(q, k, scale, bias, mask, causal, -math.inf))
     weights = weights if sees_any is None else where(sees_any, weights, 0)
     weights = apply_dropout(name, weights, dropout[0], training=True, key=dropout[1], keyword="dropout_key")
-    return weights @ v, weights
+    return weights @ widened(v), weights
 
 
 def scaled_dot_product_attention(
@@ -92,7 +106,9 @@ def scaled_dot_product_attention(
     zeros. With `enable_gqa`, each head of `key` and `value` serves a group of the query's, along axis -3.
     """
     name = "scaled_dot_product_attention"
-    (q, k, v), kind = float_operands(name, query, key, value)
+    kind = common_kind(name, (query, key, value), floating=True)
+    q, k, v = (conform(name, x, kind, None, borrow=True) for x in (query, key, value))
+    require_dtype(name, q.type, dtypes.FLOATING)
     require_probability(name, "dropout_p", dropout_p)
     layout = "(..., heads, positions, features)" if enable_gqa else "(..., positions, features)"
     for role, x in (("query", q), ("key", k), ("value", v)):
@@ -108,7 +124,7 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         shape = (*batch, q.shape[-2], k.shape[-2])
         given = aligned_with_scores(name, "attn_mask", _mask(name, "attn_mask", attn_mask), shape)
-        bias, mask = (None, given) if given.dtype == dtypes.BOOL else (cast_like(given, q), None)
+        bias, mask = (None, given) if given.dtype == dtypes.BOOL else (given, None)
     operands = [broadcasted(name, x, (*batch, *x.shape[-2:])) for x in (q, k, v)]
     return cast(_attention(name, operands, scale, bias, mask, is_causal, (dropout_p, dropout_key))[0], *kind)
 
@@ -250,7 +266,8 @@ def multi_head_attention_forward(
     bias, visible = _merged([] if is_causal else masks, q)
 
     dropout = (dropout_p if training else 0, dropout_key)
-    mixed, weights = _attention(name, [q, k, v], None, bias, visible, is_causal, dropout, need_weights)
+    operands = [cast(x, *kind) for x in (q, k, v)]
+    mixed, weights = _attention(name, operands, None, bias, visible, is_causal, dropout, need_weights)
     mixed = reshaped(cast(mixed, *kind).transpose(2, 0, 1, 3), inputs[0].shape)
     result = project(name, "the attended value", mixed, out_proj_weight, out_proj_bias)
     if weights is None or not need_weights:

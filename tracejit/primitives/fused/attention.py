@@ -4,14 +4,20 @@ The *scores* are where(mask & causal, q @ k^T * scale + bias, fill), and the res
 q is [*batch, queries, d_k], k is [*batch, keys, d_k] and v is [*batch, keys, d_v]. Each axis of
 `bias` and `mask` is that of the scores, or 1. `causal=c` shows key j to query i when j <= i + c.
 
+Half precision is computed in float32, which `bias` may then be too. A GPU's tensor cores round the weights to
+the operands' dtype, and with `tf32=True` they may take float32 operands as TF32.
+
 Each primitive has a plain definition, which gives its values on NumPy and its further derivatives.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import convert, exp, is_linear, like, not_linear, select, stop_gradient
@@ -58,6 +64,18 @@ def _matmul(x: Array, y: Array, left: int, right: int) -> Array:
     """Matrix by matrix, contracting an axis of each, counted from the end."""
     batch = tuple(range(x.ndim - 2))
     return dot_general(x, y, contract=((x.ndim + left,), (y.ndim + right,)), batch=(batch, batch))
+
+
+def _wide_dtype(dtype: np.dtype) -> np.dtype:
+    return dtypes.FLOAT32 if dtype in dtypes.HALF else dtype
+
+
+def _as(x: Array, dtype: np.dtype) -> Array:
+    return x if x.dtype == dtype else convert(x, dtype=dtype)
+
+
+def _widened(*arrays: Array) -> list[Array]:
+    return [_as(x, _wide_dtype(x.dtype)) for x in arrays]
 
 
 def _row_sums(x: Array) -> Array:
@@ -124,21 +142,21 @@ def _attention_type(
         and k.shape[:-1] == v.shape[:-1]
         and all(size in (1, whole) for x in (bias, mask) for size, whole in zip(x.shape, scores))
     )
-    typed = q.dtype == k.dtype == v.dtype == bias.dtype and q.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
+    wide = _wide_dtype(q.dtype)
+    typed = q.dtype == k.dtype == v.dtype and bias.dtype in (q.dtype, wide) and q.dtype in dtypes.FLOATING
     if not (fits and typed and mask.dtype == dtypes.BOOL):
         raise located(
             TypeError,
-            "attention: expected float32 or float64 queries, keys, values and bias that fit together, and a "
+            "attention: expected floating-point queries, keys, values and bias that fit together, and a "
             f"bool mask, but got {q}, {k}, {v}, {bias} and {mask}.",
         )
-    rows = q.with_shape(q.shape[:-1])
+    rows = ArrayType(q.shape[:-1], wide)
     return [q.with_shape((*rows.shape, v.shape[-1])), rows, rows]
 
 
 def _attention_jvp(
     primals: Sequence[Array], results: Sequence[Array], tangents: Sequence[Array | None], **params: Any
 ) -> list[Array | None]:
-    q, k, v, bias, mask = primals
     terms = []
     if any(tangent is not None for tangent in tangents[:3]):
         terms.append(
@@ -147,9 +165,10 @@ def _attention_jvp(
             )
         )
     if tangents[3] is not None:
-        weights = _Weights(q, k, bias, mask, **params)
-        change = weights.masked(stretched(tangents[3], weights.values.shape))
-        terms.append(_matmul(weights.slope(change), v, -1, -2))
+        q, k, v, bias, mask, by_bias = _widened(*primals, tangents[3])
+        weights = _Weights(q, k, bias, mask, params["scale"], params["causal"], params["fill"])
+        change = weights.masked(stretched(by_bias, weights.values.shape))
+        terms.append(_as(_matmul(weights.slope(change), v, -1, -2), results[0].dtype))
     return [sum(terms[1:], terms[0]), None, None]
 
 
@@ -163,11 +182,19 @@ def _tangent_transpose(cotangent: Array, *operands: Any, **params: Any) -> list[
 def _declare(
     name: str,
     infer: Callable[..., Any],
-    definition: Callable[..., Any],
+    plain: Callable[..., Any],
     tiled: Callable[..., Any],
     **rules: Any,
 ) -> Primitive[Any]:
-    multiple = definition is not _tangent
+    multiple = plain is not _tangent
+
+    def in_float32(how: Callable[..., Any], *operands: Array, **params: Any) -> Any:
+        params.pop("tf32", None)
+        results = primitive.listed(how(*_widened(*operands), **params))
+        types = primitive.result_types([x.type for x in operands], params)
+        return [_as(x, type.dtype) for x, type in zip(results, types)][slice(None) if multiple else 0]
+
+    definition = functools.partial(in_float32, plain)
 
     def reference(*values: Any, **params: Any) -> Any:
         types = [ArrayType(x.shape, x.dtype) for x in values]
@@ -185,12 +212,22 @@ def _declare(
         )
 
     def lowering(platform: str, *operands: Array, **params: Any) -> Any:
-        sizes = [x.size for x in operands]
-        if platform == "gpu" and is_dynamic(*sizes):
+        sizes, heads = [hint(x.size) for x in operands], [x.shape[-1] for x in operands[:3]]
+        if not all(sizes) or (platform == "gpu" and is_dynamic(*heads)):
             return definition(*operands, **params)
-        if platform == "gpu" and multiple and all(sizes):  # a small one may be in a loop that one thread runs
+        if platform == "gpu" and multiple:  # a small one may be in a loop that one thread runs
             return None if max(sizes) > control.SMALL_ARRAY else definition(*operands, **params)
-        return (tiled if all(sizes) else definition)(*operands, **params)
+        if plain is _backward and operands[0].dtype in dtypes.HALF:
+            # The result before it was rounded. This merges with the forward pass, if that is compiled too.
+            exact = attention(*_widened(*operands[:5]), **params)
+            return [
+                _as(x, operands[0].dtype)
+                for x in primitive(*_widened(*operands[:5], *exact, operands[8]), **params)
+            ]
+        if operands[0].dtype in dtypes.HALF and multiple:
+            result, *by_row = primitive(*_widened(*operands), **params)
+            return [_as(result, operands[0].dtype), *by_row]
+        return in_float32(tiled, *operands, **params)
 
     primitive: Primitive[Any] = Primitive(
         name,
@@ -232,16 +269,16 @@ def attend(
     mask: Array | None = None,
     causal: int | None = None,
     fill: float = -math.inf,
+    tf32: bool = False,
 ) -> Array:
     """The result of attention, in tiles where they pay. Half precision is computed in float32."""
-    dtype, ones = q.dtype, (1,) * q.ndim
-    operands = [q, k, v, full(-0.0, ones, dtype) if bias is None else bias]
+    ones = (1,) * q.ndim
     operands = [
-        (convert(x, dtype=dtypes.FLOAT32) if dtype in dtypes.HALF else x).with_weak_type(False)
-        for x in operands
+        x.with_weak_type(False) for x in (q, k, v, full(-0.0, ones, q.dtype) if bias is None else bias)
     ]
     operands.append(full(True, ones, dtypes.BOOL) if mask is None else mask)
     _attention_type(*[x.type for x in operands])
-    how = attention if tiles_pay(q.shape[-2], k.shape[-2]) else _forward
-    result = how(*operands, scale=float(scale), causal=causal, fill=float(fill))[0]
-    return convert(result, dtype=dtype) if dtype in dtypes.HALF else result
+    params: dict[str, Any] = {"scale": float(scale), "causal": causal, "fill": float(fill)}
+    if not tiles_pay(q.shape[-2], k.shape[-2]):
+        return _as(_forward(*_widened(*operands), **params)[0], q.dtype)
+    return attention(*operands, **params, **({"tf32": True} if tf32 else {}))[0]

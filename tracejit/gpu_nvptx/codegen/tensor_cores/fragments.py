@@ -130,7 +130,8 @@ class Fragments:
         self, left: Sequence[Value], right: Sequence[Value], sums: Sequence[Value]
     ) -> list[Value]:
         """Add to 16 x 16 sums: two tiles side by side, each with 2 in row g and then 2 in row g + 8."""
-        results, words = [], 2 if self.capability >= AMPERE else 1
+        results: list[Value] = []
+        words = 2 if self.capability >= AMPERE else 1
         for tile in range(2):
             totals, column = sums[4 * tile : 4 * tile + 4], right[2 * tile : 2 * tile + 2]
             for n in range(0, 2, words):
