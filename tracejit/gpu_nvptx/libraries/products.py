@@ -88,9 +88,9 @@ class _Choice:
         left, right = self.forms(equation, 0), self.forms(equation, 1)
         if (dtype := min(left.keys() & right.keys(), key=lambda x: x.itemsize, default=None)) is None:
             return None
-        atoms, transposed = zip(left[dtype], right[dtype])
+        transposed = left[dtype].is_transposed, right[dtype].is_transposed
         params = {"sizes": (count, m, n, k), "transposed": transposed, "dtypes": (dtype.name, x.dtype.name)}
-        return list(atoms), params | {"tf32": equation.params.get("tf32", False)}
+        return [left[dtype].atom, right[dtype].atom], params | {"tf32": equation.params.get("tf32", False)}
 
 
 def _widens(conversion: Equation) -> bool:
