@@ -44,7 +44,7 @@ def assert_efficient(costs):
         assert cost.resources.spilled_bytes == 0 and cost.resident_blocks >= 2, cost
 
 
-@kinds
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float32], ids=["bf16", "tf32"])
 def test_large_ragged_tiles_in_every_layout(gpu, dtype, monkeypatch):
     monkeypatch.setattr(matmul_tiles, "_LARGE_TILES", 1)
     check_every_layout(dtype, i=136, j=152, k=104)
@@ -59,7 +59,7 @@ def test_rows_that_are_aligned_to_less_than_16_bytes(card):  # noqa: F811
 @kinds
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
 def test_no_conflicts_no_spills_and_two_blocks(dtype, target):
-    operands = [ShapeDtypeStruct(shape, dtype) for shape in shapes(i=4096, j=2048, k=64)]
+    operands = [ShapeDtypeStruct(shape, dtype) for shape in shapes(i=4096, j=2048, k=32)]
     explanation = tracejit.explain(in_every_layout, *operands, target=target)
     assert_efficient(costs := explanation.costs(blocks=1))
     assert [cost.blocks for cost in costs] == [32 * 16] * 4

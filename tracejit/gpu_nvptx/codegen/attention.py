@@ -28,7 +28,7 @@ from tracejit.kernels.ir.steps import Buffer, CustomKernel, load
 from tracejit.lower_mlir.builder import INT32
 from tracejit.lower_mlir.builder.vectors import any_lane
 from tracejit.trace.dtypes import FLOAT32, HALF
-from tracejit.trace.sizes import ceil_div, is_dynamic
+from tracejit.trace.sizes import ceil_div, hint, is_dynamic
 
 _SUM_BYTES = 1024
 """Of each own row's results, a block keeps this much in registers: 64 to a thread."""
@@ -90,7 +90,13 @@ class _Attention(abc.ABC):
         if not self.kind:
             return FmaBlock(code, self.dtype, self.counts)
         others = (self.q, self.operands[-1]) if self.owns_keys else (self.k, self.v)
-        return TensorCoreBlock(code, self.counts, self.kind, self.capability, others, self.owns_keys)
+        # Three numbers for each query of a tile take registers, and so do a bias or a mask for each score.
+        by_score = any(
+            isinstance(x.source, Buffer) and hint(x.rows) > 1 for x in self.operands[_BIAS : _MASK + 1]
+        )
+        return TensorCoreBlock(
+            code, self.counts, self.kind, self.capability, others, self.owns_keys + by_score
+        )
 
     def _write(self, code: GpuBuilder) -> None:
         self.block = block = self._thread_block(code)

@@ -91,16 +91,16 @@ class TensorCoreBlock(ThreadBlock):
         kind: str,
         capability: int,
         others: Sequence[MatrixBatch],
-        owns_keys: bool,
+        halvings: int,
     ) -> None:
+        """Tiles of the `others` are as long as fits shared memory, but halved so many times."""
         super().__init__(code, FLOAT32, counts)
         self.fragments, self.is_async = Fragments(code, kind, capability), capability >= AMPERE
         self.streams, self.other_rows = list(map(_Stream, others)), OWN_ROWS
         pitches = sum(x.layout.pitch for x in self.streams)
         while 2 * self.other_rows * pitches + ACCESS_BYTES > SHARED_BYTES:
             self.other_rows //= 2
-        if owns_keys:  # each query of a tile brings three numbers into registers
-            self.other_rows = max(self.other_rows // 2, FRAGMENT_ROWS)
+        self.other_rows = max(self.other_rows >> halvings, FRAGMENT_ROWS)
         self.stage_bytes = self.other_rows * pitches
         self.flags = code.shared(2 * self.stage_bytes + ACCESS_BYTES)
         warp, group, self.member = index.unflatten(self.thread, (self.threads // WARP, WARP // 4, 4))
