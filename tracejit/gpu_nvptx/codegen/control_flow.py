@@ -49,7 +49,8 @@ def is_check(step: Step) -> bool:
 
 
 def _points(kernel: Kernel) -> int:
-    return max(hint(index.extent(x.axes)) for x in (*kernel.nodes, *kernel.stores))
+    loops = [x.axes for x in kernel.nodes] + [x.axes for x in kernel.stores]
+    return max(hint(index.extent(axes)) for axes in loops)
 
 
 def _work(kernel: Kernel) -> int:

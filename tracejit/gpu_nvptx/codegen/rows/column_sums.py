@@ -24,8 +24,10 @@ from tracejit.trace.sizes import ceil_div, is_dynamic
 
 _LEAST_MERGED = 1 << 20
 """A smaller matrix is read again from the cache, and needs a group for each row to fill the GPU."""
-_FEWEST_ROWS, _MOST_ROWS, _WANTED_GROUPS = 8, 32, 2048
-"""A group takes enough rows for its sums to be small beside them, and more while there are enough groups."""
+_FEWEST_ROWS, _MOST_ROWS = 8, 32
+"""A group takes enough rows for its sums to be small beside them, and more while the GPU stays full."""
+_WANTED_GROUPS, _WANTED_SUMS = 2048, 1 << 20
+"""Either this many groups fill it, or fewer and larger ones with this many columns in all."""
 _MERGE_WINDOW = 8
 """How many steps apart two kernels may be. Operands stay alive for as long."""
 _ROW, _COLUMN, _GROUP, _TURN = "row", "column", "group", "turn"
@@ -94,7 +96,7 @@ def _merged(parts: Sequence[_Part], needed: Collection[Buffer]) -> list[Kernel] 
     """One kernel for the parts, and then those that finish their sums. It stores what is `needed` later."""
     row, column = parts[0].row, parts[0].column
     chunk_rows = [row.size // store.axes[0].size for part in parts for store in part.sums]
-    most = min(max(row.size // _WANTED_GROUPS, _FEWEST_ROWS), _MOST_ROWS)
+    most = min(max(row.size // _WANTED_GROUPS, row.size * column.size // _WANTED_SUMS, _FEWEST_ROWS), _MOST_ROWS)
     turns = max(n for n in range(1, most + 1) if math.gcd(*chunk_rows) % n == 0)
     if turns < _FEWEST_ROWS or row.size == turns:
         return None
@@ -155,7 +157,7 @@ def _rearranged(block: StepBlock, parts: dict[int, _Part]) -> list[Step] | None:
     after += block.steps[last + 1 :]
     needed = {*block.outputs, *(x for step in after for x in step.operands)}
     kernels = _merged([parts[n] for n in sorted(parts)], needed)
-    return kernels and [*before, *kernels, *after]
+    return [*before, *kernels, *after] if kernels else None
 
 
 def _merge_around(block: StepBlock, at: int, as_part: Callable[[Step], _Part | None]) -> list[Step] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -76,17 +77,16 @@ def held_row(kernel: Kernel, rows: Axes, threads: int, repeats: bool, spare_word
     roots = [x for loop in loops for x in loop]
     invariants = [x for x in walk(roots) if repeats and isinstance(x, Load) and x.axes == {axis}]
     invariants = [x for x in invariants if not any(isinstance(y, Reduce) for y in walk([x]))]
-    words += _words(invariants)
     stores = [store for store in kernel.stores if axis in store.axes]
     widest = elements_per_thread(axis, roots, stores, packs_bytes=True)
     work = sum(x.op.cost for x in walk(roots) if axis in x.axes)
-    while threads <= _MAX_BLOCK:
-        width = widest if axis.size >= 2 * threads else 1
-        elements = ceil_div(axis.size, width * threads) * width
-        room = min(_HELD_WORDS, _BLOCK_REGISTERS // (3 * threads))
-        if elements <= _HELD_ELEMENTS and elements * words <= room and elements * work <= _HELD_WORK:
-            return HeldRow(axis, width, threads, invariants)
-        threads *= 2
+    sizes = [threads << n for n in range((_MAX_BLOCK // threads).bit_length())]
+    for kept, size in itertools.product((invariants, []), sizes):  # the cache has those that are not kept
+        width = widest if axis.size >= 2 * size else 1
+        elements = ceil_div(axis.size, width * size) * width
+        fits = elements * (words + _words(kept)) <= min(_HELD_WORDS, _BLOCK_REGISTERS // (3 * size))
+        if fits and elements <= _HELD_ELEMENTS and elements * work <= _HELD_WORK:
+            return HeldRow(axis, width, size, kept)
     return None
 
 

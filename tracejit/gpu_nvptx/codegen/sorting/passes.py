@@ -68,8 +68,13 @@ def _load(code: GpuBuilder, array: _Array, dtype: np.dtype, offsets: Sequence[Va
     return [code.load(code.address(pointer, offset, raw), raw) for offset in offsets]
 
 
-def _store(array: _Array, values: Sequence[Value], offsets: Sequence[Value], inside: Sequence[Value]) -> None:
-    code = values[0].code
+def _store(
+    code: GpuBuilder,
+    array: _Array,
+    values: Sequence[Value],
+    offsets: Sequence[Value],
+    inside: Sequence[Value],
+) -> None:
     pointer = _pointer(code, array)
     for value, offset, is_inside in zip(values, offsets, inside):
         with code.when(is_inside):
@@ -115,7 +120,9 @@ class _SortInBlock(_Sort):
                     cell.set(value)
         for n, (source, result) in enumerate(zip(self.step.inputs, self.step.results)):
             values = _load(code, source, result.dtype, offsets) if n else raw_keys
-            _store(result, tile.exchange(values, tile.places, [x.get() for x in origins]), offsets, inside)
+            _store(
+                code, result, tile.exchange(values, tile.places, [x.get() for x in origins]), offsets, inside
+            )
 
 
 class _SortInChunks(_Sort):
@@ -207,10 +214,10 @@ class _SortInChunks(_Sort):
                 code.load(tile.element(tile.digit_table, digit, INDEX), INDEX) + code.cast(place, INDEX)
                 for digit, place in zip(digits(raw_keys), tile.places)
             ]
-            _store(targets[0], raw_keys, destinations, inside)
+            _store(code, targets[0], raw_keys, destinations, inside)
             for source, target, dtype in zip(sources[1:], targets[1:], self.dtypes[1:]):
                 values = tile.exchange(_load(code, source, dtype, offsets), ranks, tile.places)
-                _store(target, values, destinations, inside)
+                _store(code, target, values, destinations, inside)
 
 
 def sort_grids(step: CustomKernel) -> list[Grid]:
