@@ -56,6 +56,11 @@ def test_masks_bytes_and_halves_move_in_words(gpu, function, dtypes):
     assert len(narrow_accesses(gpu.ptx)) <= 2  # a reduction's results
 
 
+def test_halves_are_converted_by_the_hardware(gpu):
+    as_on_the_cpu(lambda x: x * x + 1, draw((64,), "float16"))
+    assert "cvt.f32.f16" in gpu.ptx
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_bytes_in_wide_lanes_wrap_as_bytes(gpu, dtype):
     def run(x, y):

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from tracejit.gpu_nvptx.codegen.builder import ACCESS_BYTES, WARP, GpuBuilder
+from tracejit.gpu_nvptx.codegen.expressions import GpuExpressions
 from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import BOOL, TRUE, Expr, walk
 from tracejit.kernels.ir.ops import Op
@@ -85,7 +86,7 @@ class GroupWriter(LoopWriter):
         A kernel that has shared memory of its own gives a part as `warp_totals`, with 8 bytes for each warp.
         """
         super().__init__(lambda buffer: addresses.get(buffer) or code.pointer(buffer), WARP_AS_VECTOR)
-        self.expressions.alignments, self.row_cache_bytes = code.alignments, 0
+        self.expressions, self.row_cache_bytes = GpuExpressions(self.expressions.pointer, code.alignments), 0
         self.code, self.size, self.atomic = code, size, atomic
         if size > 1:
             self.member = code.thread_id().trunc_rem(size)

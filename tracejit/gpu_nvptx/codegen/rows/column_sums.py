@@ -96,7 +96,9 @@ def _merged(parts: Sequence[_Part], needed: Collection[Buffer]) -> list[Kernel] 
     """One kernel for the parts, and then those that finish their sums. It stores what is `needed` later."""
     row, column = parts[0].row, parts[0].column
     chunk_rows = [row.size // store.axes[0].size for part in parts for store in part.sums]
-    most = min(max(row.size // _WANTED_GROUPS, row.size * column.size // _WANTED_SUMS, _FEWEST_ROWS), _MOST_ROWS)
+    most = min(
+        max(row.size // _WANTED_GROUPS, row.size * column.size // _WANTED_SUMS, _FEWEST_ROWS), _MOST_ROWS
+    )
     turns = max(n for n in range(1, most + 1) if math.gcd(*chunk_rows) % n == 0)
     if turns < _FEWEST_ROWS or row.size == turns:
         return None

@@ -10,14 +10,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tracejit.gpu_nvptx.codegen.builder import vector_of
+from tracejit.gpu_nvptx.codegen.expressions import GpuExpressions
 from tracejit.kernels.ir import ops, steps
 from tracejit.kernels.ir.expression import BOOL, TRUE, Expr, cast, unequal
 from tracejit.kernels.ir.steps import Kernel, Reduce
 from tracejit.kernels.ir.substitution import transform_kernel
 from tracejit.lower_mlir.builder import Value
-from tracejit.lower_mlir.builder.types import BYTE, padded, type_name
+from tracejit.lower_mlir.builder.types import BYTE, padded
 from tracejit.lower_mlir.builder.vectors import extract, splat
-from tracejit.lower_mlir.emitters.expressions import ExpressionWriter
 from tracejit.lower_mlir.emitters.scopes import Scope
 from tracejit.trace.dtypes import INT8, INT32, UINT8, UINT32
 
@@ -40,10 +41,7 @@ def with_wide_reductions(kernel: Kernel) -> Kernel:
 
 
 def _vector(lanes: Sequence[Value]) -> Value:
-    first, width = lanes[0], len(lanes)
-    names = ", ".join(x.name for x in [*lanes, *[first] * (padded(width) - width)])
-    operation = f"vector.from_elements {names} : {type_name(first.dtype, width)}"
-    return first.code.define(operation, first.dtype, width)
+    return vector_of([*lanes, *[lanes[0]] * (padded(len(lanes)) - len(lanes))]).with_width(len(lanes))
 
 
 def _wrapped(x: Value, dtype: np.dtype) -> Value:
@@ -52,7 +50,7 @@ def _wrapped(x: Value, dtype: np.dtype) -> Value:
     return x << 24 >> 24 if dtype == INT8 else x & 0xFF
 
 
-class PackingWriter(ExpressionWriter):
+class PackingWriter(GpuExpressions):
     """Its vectors of bytes must be consecutive in memory, and their accesses have no guard."""
 
     def value(self, scope: Scope, expr: Expr, width: int = 0) -> Value:
