@@ -189,4 +189,4 @@ def test_eager_work_by_blocks_compiles_once_for_each_shape(gpu, monkeypatch):
 
 def test_a_grid_that_is_too_large_is_refused():
     with pytest.raises(ValueError, match="2,147,483,647 blocks"):
-        tracejit.explain(tnp.negative, ShapeDtypeStruct((2**39,), np.int8), target="sm_90")
+        tracejit.explain(tnp.negative, ShapeDtypeStruct((2**43,), np.int8), target="sm_90")
