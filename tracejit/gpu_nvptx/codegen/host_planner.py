@@ -138,6 +138,9 @@ class HostPlanner:
             if outer.size:
                 self.places[plan.storages[inner]] = self.place(outer)
                 self.alignments[plan.storages[inner]] = self._alignment(outer)
+        for storage in plan.storages.values():  # a temporary may borrow the memory of a result
+            if storage.kind is Memory.RESULT and (outer := call.results[storage.place]).size:
+                self.places[storage], self.alignments[storage] = self.place(outer), self._alignment(outer)
         if call.body not in self.frames:
             self.frames[call.body] = self.arena_bytes
             self.arena_bytes += round_up(plan.arena_bytes, ACCESS_BYTES)
