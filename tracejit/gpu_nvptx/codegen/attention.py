@@ -21,7 +21,6 @@ from tracejit.gpu_nvptx.codegen.attention_tiles import OWN_ROWS, FmaBlock, Matri
 from tracejit.gpu_nvptx.codegen.builder import ACCESS_BYTES, GpuBuilder, Grid
 from tracejit.gpu_nvptx.codegen.tensor_cores.attention_block import TensorCoreBlock, fits_tensor_cores
 from tracejit.gpu_nvptx.codegen.tensor_cores.fragments import mma_kind
-from tracejit.gpu_nvptx.driver.interface import CAPABILITIES
 from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import FALSE, TRUE, Expr, cast, convert, equal, fma, select
 from tracejit.kernels.ir.steps import Buffer, CustomKernel, load
@@ -336,10 +335,10 @@ class _KeyValueCotangents(_Backward):
             sums.store(buffer, self.k.rows, self.top)
 
 
-def forward_grids(step: CustomKernel, capability: int = CAPABILITIES[0]) -> list[Grid]:
+def forward_grids(step: CustomKernel, capability: int) -> list[Grid]:
     return [_Forward(step, capability).grid()]
 
 
-def backward_grids(step: CustomKernel, capability: int = CAPABILITIES[0]) -> list[Grid]:
+def backward_grids(step: CustomKernel, capability: int) -> list[Grid]:
     by_queries = _QueryCotangents(step, capability).grid(step.types[6].nbytes)
     return [by_queries, _KeyValueCotangents(step, capability).grid()]

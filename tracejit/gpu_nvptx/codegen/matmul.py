@@ -262,7 +262,6 @@ class _BlockMatmul(MatmulView):
                 scope = Scope(code).bind(self.batch, self.matrix).bind(self.row, row)
                 scope.bind(self.column, column, count if count > 1 else 0, count)
                 writer = GroupWriter(code, addresses={sums: origin})
-                writer.expressions = GpuExpressions(writer.expressions.pointer, code.alignments)
                 writer.stores(scope, Nest(()), stores)
             code.barrier()
 

@@ -46,7 +46,7 @@ _CUSTOM_GRIDS = {"attention": forward_grids, "attention_backward": backward_grid
 
 def grids(kernel: Kernel | CustomKernel, capability: int) -> list[Grid]:
     if isinstance(kernel, CustomKernel):
-        return _CUSTOM_GRIDS[kernel.routine](kernel)
+        return _CUSTOM_GRIDS[kernel.routine](kernel, capability)
     if merged := column_sums_grid(kernel):
         return [merged]
     parts = normalize(untiled_if_thin(kernel) if has_matmul(kernel) else kernel)

@@ -220,7 +220,7 @@ class _SortInChunks(_Sort):
                 _store(code, target, values, destinations, inside)
 
 
-def sort_grids(step: CustomKernel) -> list[Grid]:
+def sort_grids(step: CustomKernel, capability: int) -> list[Grid]:
     length = step.types[0].shape[-1]
     fits_tile = not is_dynamic(length) and length <= _SORT_THREADS * _ITEMS
     return (_SortInBlock(step) if fits_tile else _SortInChunks(step)).grids()
