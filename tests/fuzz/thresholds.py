@@ -239,12 +239,25 @@ THRESHOLDS = {
     "gpu_nvptx.codegen.matmul": ("a thin matmul is a reduction", {"THIN": 1}),
     "gpu_nvptx.codegen.schedules": (
         "a row has a thread, a warp or a block",
-        {"_LONG_ROW": 16, "_SHORT_ROW": 3, "_MANY_ROWS": 4, "_MANY_ELEMENTS": 8},
+        {"_LONG_ROW": 16, "_SHORT_ROW": 3, "_MANY_ROWS": 4, "_MANY_ELEMENTS": 8, "_REPEATS": 3},
     ),
     "gpu_nvptx.codegen.control_flow": (
-        "a loop runs in one thread, and its steps in several rounds",
-        {"_SMALL_KERNEL": 8, "_LOOP_THREADS": 32, "_SCRATCH_BYTES": 64},
+        "a loop runs in one thread or one block, and its steps in several rounds",
+        {
+            "_SMALL_KERNEL": 2,
+            "_BLOCK_POINTS": 64,
+            "_BLOCK_THREADS": 64,
+            "_LOOP_THREADS": 32,
+            "_SCRATCH_BYTES": 64,
+        },
     ),
+    "gpu_nvptx.codegen.rows.column_sums": (
+        "column sums join the kernel of the rows",
+        {"_LEAST_MERGED": 1, "_FEWEST_ROWS": 2, "_MOST_ROWS": 2},
+    ),
+    "gpu_nvptx.codegen.rows.held": ("a row stays in registers", {"_HELD_ELEMENTS": 2}),
+    "gpu_nvptx.codegen.sorting.passes": ("a row is sorted in chunks", {"_ITEMS": 1, "_COUNTS_IN_FLIGHT": 2}),
+    "gpu_nvptx.driver.unrolling": ("a loop is several graphs", {"GRAPH_LAUNCHES": 4}),
     "runtime.buffers": ("a result lends its memory", {"POOLED_BYTES": 64}),
     "runtime.native.executable": ("results share a block", {"_SHARING_BYTES": 16}),
     "lax.sliding": ("windows are searched an axis at a time", {"_JOINT_WINDOW": 2}),
@@ -264,12 +277,12 @@ THRESHOLDS = {
     "numpy.sorting.sets": ("comparing or sorting", {"_MOST_COMPARED": 2, "_MOST_KEYS": 1}),
     "numpy.signals.convolution": ("unrolled taps", {"_UNROLLED_TAPS": 2}),
     "numpy.sort_primitives.algorithms": (
-        "a network, ranks, a radix sort or merging; selection in blocks",
+        "a network, ranks or a radix sort; payloads move or are gathered; selection in blocks",
         {
             "_LONGEST_NETWORK": 2,
             "_LONGEST_RANKED": 8,
             "_WIDEST_DIGIT": 5,
-            "_FIRST_RUN": 4,
+            "_MOST_MOVED": 2,
             "_MOST_SELECTED": 3,
             "_LEAST_BLOCK": 2,
         },
@@ -288,26 +301,33 @@ THRESHOLDS = {
 }
 
 FIXED = {
-    "codes": "END ZERO MASKED DENSE CLEAN GIVEN _FIRST_SITE OUTSIDE NO_FAILURE _BIAS _MASK _ASSEMBLY _OBJECT "
-    "_LESS_OPTIMIZED _POSITION_INDEPENDENT _SMALL_CODE _RETURN_STATUS SUBROUTINE _HEADER",
+    "codes": "END ZERO MASKED DENSE CLEAN GIVEN _FIRST_SITE OUTSIDE NO_FAILURE _BIAS _MASK _ASSEMBLY "
+    "_OBJECT _LESS_OPTIMIZED _POSITION_INDEPENDENT _SMALL_CODE _RETURN_STATUS SUBROUTINE _HEADER _FLOAT32 "
+    "_FLOAT64 _TF32 _DEFAULT_ALGORITHM _RIGHT _LOWER _FULL_PRECISION_REDUCTIONS",
     "facts of the hardware": "WARP BLOCK SHARED_BYTES _MAX_BLOCKS _THREADS MAX_WIDTH MIN_LANES "
-    "OLDEST_CAPABILITY OLDEST_DRIVER _SECTOR_BYTES ACCESS_BYTES CACHE_LINE _GLOBAL _SHARED",
+    "OLDEST_CAPABILITY OLDEST_DRIVER _SECTOR_BYTES ACCESS_BYTES CACHE_LINE _GLOBAL _SHARED AMPERE "
+    "FRAGMENT_ROWS FRAGMENT_BYTES _BANKS_BYTES _MAX_BLOCK _BLOCK_REGISTERS",
     "shapes of tiles": "SMALL_SIDE _LARGE_SIDE GROUP_THREADS _GROUP_ROWS _TILE_ROW_BYTES _SLAB_ROW_BYTES "
     "_EPILOGUE_ROWS _TILE_ROWS _TILE_COLUMNS _SQUARE_BYTES _GROUP_BYTES _STREAMED_CONTRACTION "
-    "_WINDOW_ROW_BYTES _MAX_TILE_ROWS _MAX_TILE_VECTORS _LEAST_SHARED_TILES "
-    "_MAX_DOT_SIDE _SMALL_RESULT_PARTS",
+    "_WINDOW_ROW_BYTES _MAX_TILE_ROWS _MAX_TILE_VECTORS _LEAST_SHARED_TILES _MAX_DOT_SIDE "
+    "_SMALL_RESULT_PARTS _LONGEST_ROW_BYTES _EPILOGUE_PADDING _ASYNC_STAGES _WANTED_GROUPS _WANTED_SUMS "
+    "_HELD_WORDS _SORT_THREADS _SORT_BLOCKS DIGIT_BITS",
+    "met only with NVIDIA's libraries": "_LEAST_WORK _LEAST_SIDE _HIDES_EPILOGUE _MOST_TERMS",
     "weights of costs, and prefetches": "_ACCESS_COST _HORIZONTAL_COST _AHEAD_BYTES _STEPS_AHEAD "
     "_PREFETCHED_LINES _MAX_PREFETCHED_ROW _FMA_LATENCY _FMA_PORTS _LEVEL_WORK _TRANSPOSES_WORK "
     "_TRANSPOSE_WORK HOST_CALL_WORK _HAND_OFF_WORK _SPECTRUM_WORK _WHILE_STEPS TASKS_PER_THREAD _WORK_UNIT",
-    "facts of arithmetic": "_EXACT_BOUND _SAFE_EXPONENT _UNDERFLOW _MAX_SWEEPS "
-    "_ERF_IS_FLAT _STACK_DEPTH _WHILE_LEVELS",
+    "facts of arithmetic": "_EXACT_BOUND _SAFE_EXPONENT _UNDERFLOW _MAX_SWEEPS _ERF_IS_FLAT _STACK_DEPTH "
+    "_WHILE_LEVELS",
     "sizes of caches and pools": "_CACHED_REWRITES _CACHED_EQUATIONS _MODULES_PER_CONTEXT _MAX_THREADS "
-    "_POLL_WORK SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT",
+    "_POLL_WORK SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT WAITING_BLOCKS "
+    "WAITING_SHARE _NATIVE_ENTRIES _KEPT_PLANS _BLAS_WORKSPACE_BYTES",
     "how far a stability rule looks, which decides what a program means": "_MAX_VIEWS _MAX_FACTORS",
-    "ratios in cost models": "_ANCESTOR_BITS _FREE_VECTOR_COST _MAX_RECOMPUTATIONS _OUTER_COST "
-    "_MAX_SPLITS _NEGLIGIBLE_SHARE _OUTER_GROWTH _SHUFFLED_STRIDE _SMALL_READ_SHARE",
+    "ratios in cost models": "_ANCESTOR_BITS _FREE_VECTOR_COST _MAX_RECOMPUTATIONS _OUTER_COST _MAX_SPLITS "
+    "_NEGLIGIBLE_SHARE _OUTER_GROWTH _SHUFFLED_STRIDE _SMALL_READ_SHARE _BLOCK_WORK _BLOCK_KERNELS "
+    "_HELD_WORK",
     "how text is printed": "_INLINE_CHARACTERS _REPR_DEPTH",
-    "how far a search goes, which can only lose an optimization": "_BOUNDS_DEPTH _MAX_CHAIN _MAX_SCORE_CHAIN",
+    "how far a search goes, which can only lose an optimization": "_BOUNDS_DEPTH _MAX_CHAIN "
+    "_MAX_SCORE_CHAIN _MERGE_WINDOW",
     "met only on several ranks": "COMBINED_BYTES _MAX_WAITING",
 }
 """The compiler's other integer constants, by the reason that they stay as they are."""

@@ -8,6 +8,7 @@ import tracejit.numpy as tnp
 from tests.transforms.optimize.test_subroutines import assert_close, inputs, layer, network
 from tracejit import lax
 from tracejit.api.jit.jitted import jitted_functions
+from tracejit.kernels import buffers
 from tracejit.kernels.ir.steps import Call, all_steps
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -74,6 +75,20 @@ def test_repeated_layers_stay_calls(in_a_loop):
         return tj.grad(loss)(ws, x)
 
     assert any(isinstance(x, Call) for x in all_steps(tj.explain(f, *inputs(5)).plan.block))
+    with tj.disable_jit():
+        expected = f(*inputs(5))
+    assert_close(tj.jit(f)(*inputs(5)), expected)
+
+
+def test_a_temporary_borrows_the_result_of_its_own_call(monkeypatch):
+    monkeypatch.setattr(buffers, "POOLED_BYTES", 8)
+    f = tj.grad(network(tj.jit(layer)))
+    called = tj.explain(f, *inputs(5)).plan.called.values()
+    assert any(
+        x.kind is buffers.Memory.RESULT and x not in [plan.storages[y] for y in plan.block.outputs]
+        for plan in called
+        for x in plan.storages.values()
+    )
     with tj.disable_jit():
         expected = f(*inputs(5))
     assert_close(tj.jit(f)(*inputs(5)), expected)
