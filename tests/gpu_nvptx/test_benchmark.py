@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import tracejit
-from benchmarks import gpu
-from benchmarks.gpu_workloads import WORKLOADS, arrays, shapes
+from benchmarks.gpu import __main__ as gpu
+from benchmarks.gpu.workloads import WORKLOADS, arrays, shapes
 from benchmarks.run import leaves
 from tests.gpu_nvptx.driver import stand_in
 
@@ -44,7 +44,7 @@ def test_shares_of_the_ceilings():
 
 def test_the_copy_is_measured_through_the_driver():
     code = """
-        from benchmarks.gpu_engines import measure_card
+        from benchmarks.gpu.engines import measure_card
         card, bandwidth = measure_card(0, 4096, 0)
         print(card.name, bandwidth > 0, "cuMemcpyDtoDAsync" in gpu.calls, gpu.queued)
     """

@@ -7,7 +7,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import tracejit
-from benchmarks.gpu_workloads import WORKLOADS, shapes
+from benchmarks.gpu.workloads import WORKLOADS, shapes
 from examples import digits
 from tests.fuzz import checks
 from tests.gpu_nvptx.assembler import assemble, needs_ptxas

@@ -9,7 +9,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from benchmarks.gpu_workloads import WORKLOADS, shapes
+from benchmarks.gpu.workloads import WORKLOADS, shapes
 from benchmarks.workloads import layer_norm
 from tracejit import grad, jit, lax, nn
 from tracejit.gpu_nvptx.codegen import schedules

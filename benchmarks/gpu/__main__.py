@@ -34,8 +34,8 @@ import time
 
 import numpy as np
 
-from benchmarks import gpu_engines
-from benchmarks.gpu_workloads import WORKLOADS
+from benchmarks.gpu import engines as gpu_engines
+from benchmarks.gpu.workloads import WORKLOADS
 
 ENGINES = ("tracejit", "jax", "jax.default", "torch", "torch.default", "torch.compile")
 DEFAULT_PRECISION_TOLERANCE = 2e-2

@@ -1,4 +1,4 @@
-"""What a GPU call costs the host: `python -m benchmarks.host.gpu_calls`.
+"""What a GPU call costs the host: `python -m benchmarks.gpu.calls`.
 
 The driver is the tests' stand-in, switched to return at once, so this needs a C compiler and no GPU. A real
 driver adds its own time for a small copy and a launch. Each figure is the median of rounds of processor time.
@@ -55,4 +55,4 @@ def measure(gpu):
 if __name__ == "__main__":
     from tests.gpu_nvptx.driver import stand_in
 
-    print(stand_in.run("from benchmarks.host.gpu_calls import measure; measure(gpu)"), end="")
+    print(stand_in.run("from benchmarks.gpu.calls import measure; measure(gpu)"), end="")

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.gpu_workloads import WORKLOADS, arrays, map_leaves
+from benchmarks.gpu.workloads import WORKLOADS, arrays, map_leaves
 from benchmarks.run import leaves
 
 SECONDS_PER_SAMPLE = 0.01
