@@ -75,3 +75,16 @@ def test_a_failed_check_stops_the_whole_block(gpu, grids):
     assert (1, 128) in grids
     with pytest.raises(IndexError, match="123"):
         run(x, np.array([5, 123, 456])).block_until_ready()
+
+
+@pytest.mark.parametrize(("how", "ufunc"), [("min", np.minimum), ("max", np.maximum), ("add", np.add)])
+def test_float_updates_that_collide_in_a_small_table(gpu, how, ufunc):
+    xs, places = whole(3, 100), np.arange(100) % 4
+
+    def run(xs, places):
+        return lax.scan(lambda c, x: (getattr((c * 2).at[places], how)(x), c.sum()), tnp.zeros(4), xs)[0]
+
+    expected = np.zeros(4, np.float32)
+    for x in xs:
+        ufunc.at(expected := expected * 2, places, x)
+    np.testing.assert_array_equal(jit(run)(xs, places), expected)

@@ -16,7 +16,7 @@ from tracejit.kernels.ir.steps import Binder, Branch, Buffer, HostCall, Kernel, 
 from tracejit.kernels.ir.substitution import transform_kernel
 from tracejit.kernels.loops.nests import Nest, row_axes
 from tracejit.kernels.loops.normalize import has_matmul, normalize
-from tracejit.lower_mlir.builder import Cell, Value
+from tracejit.lower_mlir.builder import FLOATS, Cell, Value
 from tracejit.lower_mlir.emitters.control_flow import ControlWriter
 from tracejit.lower_mlir.emitters.scopes import Scope
 from tracejit.primitives.higher_order.callbacks import Raiser
@@ -74,7 +74,16 @@ def _threads_for(step: Step) -> int:
         return 1
     if points > _BLOCK_POINTS or len(kernels) > _BLOCK_KERNELS or max(map(_work, kernels)) > _BLOCK_WORK:
         return 0
+    if any(map(_swaps_atomically, kernels)):
+        return 0
     return min(max(1 << (points - 1).bit_length(), WARP), _BLOCK_THREADS)
+
+
+def _swaps_atomically(kernel: Kernel) -> bool:
+    """An atomic float minimum or maximum starts with a plain load, which would race in shared memory."""
+    return bool(kernel.ordered) and any(
+        x.combine in (ops.MIN, ops.MAX) and x.buffer.dtype in FLOATS for x in kernel.stores
+    )
 
 
 def fits_one_thread(step: Step) -> bool:
