@@ -92,9 +92,8 @@ def _prepared(
 ) -> tuple[Callable[..., Any], list[ArrayType]]:
     """The native call that takes and gives arrays in their own shapes, and the types of its results."""
     results, table = [x.with_shape(shape) for x in kernel.program.output_types], any_size.size_table(sizes)
-    memory = [x.nbytes for x in results], kernel.measure(*sizes)[0]
-    arguments = [(x, None) for x in (*operands, table.type)]
-    call = kernel.executable.bind(Concrete, arguments, [(x, False) for x in results], memory)
+    bind = kernel.executable.binder(Concrete, [None] * (len(operands) + 1), [False] * len(results))
+    call = bind((*operands, table.type), results, [x.nbytes for x in results], kernel.measure(*sizes)[0])
     return lambda *args: call(*args, table), results
 
 

@@ -63,15 +63,15 @@ class AnySize:
         weak_outputs: Sequence[Weakness],
     ) -> None:
         """`program` is from `taking_sizes`, and has been compiled, so the scope has all its guards."""
-        *inputs, self.holder = program.input_types
-        self.executable, self.outputs = executable, program.output_types
-        self.dynamic = [n for n, x in enumerate(inputs) if is_dynamic(*x.shape)]
-        self.arguments = [*zip(inputs, weak_inputs), (self.holder, None)]
-        self.weak_outputs = weak_outputs
-        self.solve = solver_for([inputs[n] for n in self.dynamic], scope)
-        self.changing = list(dict.fromkeys(x for x in self.outputs if is_dynamic(*x.shape)))
-        layout = executable.layout
-        self.measure = sizes_function(scope, (layout.arena_bytes, *[x.shape for x in self.changing]))
+        self.inputs, self.outputs = list(program.input_types), list(program.output_types)
+        self.dynamic = [n for n, x in enumerate(self.inputs) if is_dynamic(*x.shape)]
+        self.changing = [(n, x.dtype) for n, x in enumerate(self.outputs) if is_dynamic(*x.shape)]
+        self.bind = executable.binder(Concrete, [*weak_inputs, None], weak_outputs)
+        self.solve = solver_for([self.inputs[n] for n in self.dynamic], scope)
+        layout, shapes = executable.layout, [self.outputs[n].shape for n, _ in self.changing]
+        self.measure = sizes_function(
+            scope, (layout.arena_bytes, tuple(x.nbytes for x in self.outputs), *shapes)
+        )
         self.calls: dict[tuple[ArrayType, ...], tuple[Callable[..., Any], Concrete]] = {}
 
     def __call__(self, *args: Any) -> tuple[Array, ...] | None:
@@ -85,17 +85,13 @@ class AnySize:
     def _prepare(self, types: tuple[ArrayType, ...]) -> Any:
         if (values := self.solve(types)) is None:
             return None
-        arena_bytes, *shapes = self.measure(*values)
-        actual = {x: ArrayType(shape, x.dtype) for x, shape in zip(self.changing, shapes)}
-        outputs, arguments = [actual.get(x, x) for x in self.outputs], self.arguments.copy()
+        arena_bytes, result_bytes, *shapes = self.measure(*values)
+        inputs, outputs = self.inputs.copy(), self.outputs.copy()
         for n, type in zip(self.dynamic, types):
-            arguments[n] = type, arguments[n][1]
-        sizes = size_table(values)
+            inputs[n] = type
+        for (n, dtype), shape in zip(self.changing, shapes):
+            outputs[n] = ArrayType(shape, dtype)
         if len(self.calls) >= _KEPT_SIZES:
             self.calls.clear()
-        results, nbytes = list(zip(outputs, self.weak_outputs)), [x.nbytes for x in outputs]
-        call = self.calls[types] = (
-            self.executable.bind(Concrete, arguments, results, (nbytes, arena_bytes)),
-            sizes,
-        )
+        call = self.calls[types] = self.bind(inputs, outputs, result_bytes, arena_bytes), size_table(values)
         return call

@@ -121,36 +121,41 @@ class Executable:
             sizes[block] += -(-size // ALIGNMENT) * ALIGNMENT
         return [*sizes, arena_bytes], places
 
-    def bind(
-        self,
-        array_class: type,
-        arguments: ArraySpecs,
-        results: ArraySpecs,
-        memory: tuple[Sequence[int], int] | None = None,
-    ) -> Callable[..., Any]:
+    def bind(self, array_class: type, arguments: ArraySpecs, results: ArraySpecs) -> Callable[..., Any]:
         """A function from pinned arrays with these (type, weakness) to a tuple of arrays with those.
 
         It returns None, and does nothing, for any other arguments. A weakness of None admits both.
-        Code for dynamic sizes needs the `memory` of the call: the bytes of each result, and of the arena.
         """
-        sizes, places = self._blocks(*memory or (self.layout.result_bytes, self.layout.arena_bytes))
-        if max(sizes) >= 2**62:
-            raise MemoryError(f"cannot allocate {max(sizes):,} bytes for a compiled function.")
-        words = [word for type, weak in arguments for word in (id(type), 0 if weak is None else id(weak))]
-        words += sizes
-        for (type, weak), place in zip(results, places):
-            words += id(type), id(weak), *place
-        tables, take = array.array("q", words), pool.take
-        start, after_arguments = tables.buffer_info()[0], 16 * len(arguments)
-        header = [self.main, len(arguments), len(results), len(sizes), self.layout.brief]
-        header += [id(self.handler), id(array_class), id(take), *_slot_offsets(array_class)]
-        header += [
-            start,
-            start + after_arguments,
-            start + after_arguments + 8 * len(sizes),
-            config.num_threads,
-        ]
-        call = array.array("q", header)
-        return support.bind_invoke(
-            call.buffer_info()[0], call, tables, self, take, list(arguments), list(results)
-        )
+        bind = self.binder(array_class, [x for _, x in arguments], [x for _, x in results])
+        inputs, outputs = [x for x, _ in arguments], [x for x, _ in results]
+        return bind(inputs, outputs, self.layout.result_bytes, self.layout.arena_bytes)
+
+    def binder(
+        self, array_class: type, weak_inputs: Sequence[int | None], weak_outputs: Sequence[int]
+    ) -> Callable[[Sequence[Any], Sequence[Any], Sequence[int], int], Callable[..., Any]]:
+        """`bind` for any types, and the bytes of each result and of the arena. Dynamic sizes repeat it."""
+        take, invoking = pool.take, support.invoker()
+        head = [self.main, len(weak_inputs), len(weak_outputs), 0, self.layout.brief]
+        head += [id(self.handler), id(array_class), id(take), *_slot_offsets(array_class)]
+        arguments = [word for weak in weak_inputs for word in (0, 0 if weak is None else id(weak))]
+        weaknesses = list(map(id, weak_outputs))
+        kept = self, take, tuple(weak_inputs), tuple(weak_outputs)
+
+        def bind(
+            inputs: Sequence[Any], outputs: Sequence[Any], result_bytes: Sequence[int], arena_bytes: int
+        ) -> Callable[..., Any]:
+            sizes, places = self._blocks(result_bytes, arena_bytes)
+            if max(sizes) >= 2**62:
+                raise MemoryError(f"cannot allocate {max(sizes):,} bytes for a compiled function.")
+            words = arguments + sizes
+            words[: len(arguments) : 2] = map(id, inputs)
+            for type, weak, place in zip(outputs, weaknesses, places):
+                words += id(type), weak, *place
+            tables = array.array("q", words)
+            start = tables.buffer_info()[0]
+            blocks = start + 8 * len(arguments)
+            call = array.array("q", [*head, start, blocks, blocks + 8 * len(sizes), config.num_threads])
+            call[3] = len(sizes)
+            return invoking((call.buffer_info()[0], call, tables, kept, inputs, outputs), None)
+
+        return bind

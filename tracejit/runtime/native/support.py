@@ -72,8 +72,8 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 )
 
 
-def bind_invoke(call_address: int, *kept_alive: Any) -> Callable[..., Any]:
-    """The builtin that makes the call described at `call_address`."""
+def invoker() -> Callable[..., Callable[..., Any]]:
+    """It makes the builtin for a call, from `(its description's address, *objects to keep alive), None`."""
     with llvm_jit.compile_lock:
         definition = load()
-    return _new_builtin(ctypes.addressof(definition), (call_address, *kept_alive), None)
+    return functools.partial(_new_builtin, ctypes.addressof(definition))
