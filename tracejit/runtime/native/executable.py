@@ -131,7 +131,7 @@ class Executable:
         return bind(inputs, outputs, self.layout.result_bytes, self.layout.arena_bytes)
 
     def binder(
-        self, array_class: type, weak_inputs: Sequence[int | None], weak_outputs: Sequence[int]
+        self, array_class: type, weak_inputs: Sequence[int | None], weak_outputs: Sequence[int | None]
     ) -> Callable[[Sequence[Any], Sequence[Any], Sequence[int], int], Callable[..., Any]]:
         """`bind` for any types, and the bytes of each result and of the arena. Dynamic sizes repeat it."""
         take, invoking = pool.take, support.invoker()
