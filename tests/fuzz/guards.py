@@ -40,7 +40,7 @@ class Fenced:
                 raise OSError(ctypes.get_errno(), "mprotect failed")
 
 
-def _run_fenced(executable, bind, side, args, types, donated, arena_bytes):
+def _run_fenced(executable, binder, side, args, types, donated, arena_bytes):
     layout = executable.layout
     memories = [
         Fenced(x.nbytes, side, bytes_of(x.to_numpy()), writable=n in donated) for n, x in enumerate(args)
@@ -51,7 +51,8 @@ def _run_fenced(executable, bind, side, args, types, donated, arena_bytes):
     bare = copy.copy(executable)
     bare.layout = dataclasses.replace(layout, result_bytes=[], reused={}, arena_bytes=0)
     arrays = [Concrete(memory.bytes).pin() for memory in memories]
-    assert bind(bare, Concrete, [(x.type, None) for x in arrays], [])(*arrays) is not None
+    invoke = binder(bare, Concrete, [None] * len(arrays), [])([x.type for x in arrays], [], [], 0)
+    assert invoke(*arrays) is not None
     assert all((memory.filler == _FILLER).all() for memory in memories), "a write outside a buffer"
     places = [layout.reused.get(n, len(args) + n) for n in range(len(types))]
     return [memories[n].bytes.copy().view(type.dtype).reshape(type.shape) for n, type in zip(places, types)]
@@ -63,21 +64,20 @@ def guard_pages(side, donated=()):
 
     Only the `donated` arguments can be written to. One may serve as work space, without holding a result.
     """
-    runs, bind = [], Executable.bind
+    runs, binder = [], Executable.binder
 
-    def guarded_bind(executable, array_class, arguments, results, memory=None):
-        invoke = bind(executable, array_class, arguments, results, memory)
-        types, arena_bytes = (
-            [type for type, _ in results],
-            memory[1] if memory else executable.layout.arena_bytes,
-        )
+    def guarded_binder(executable, *specification):
+        def bind(inputs, outputs, result_bytes, arena_bytes):
+            invoke = binder(executable, *specification)(inputs, outputs, result_bytes, arena_bytes)
 
-        def twice(*args):
-            if [getattr(x, "address", None) and x.type for x in args] == [type for type, _ in arguments]:
-                runs.append(_run_fenced(executable, bind, side, args, types, donated, arena_bytes))
-            return invoke(*args)
+            def twice(*args):
+                if [getattr(x, "address", None) and x.type for x in args] == list(inputs):
+                    runs.append(_run_fenced(executable, binder, side, args, outputs, donated, arena_bytes))
+                return invoke(*args)
 
-        return twice
+            return twice
 
-    with mock.patch.object(Executable, "bind", guarded_bind):
+        return bind
+
+    with mock.patch.object(Executable, "binder", guarded_binder):
         yield runs
