@@ -1,11 +1,13 @@
 """The device under test, which `--device` chooses, and a record of what tracejit asks of it."""
 
 import collections
+import itertools
 
 import pytest
 
 import tracejit
 from tests.gpu_nvptx.assembler import CAPABILITIES, PTXAS, assemble
+from tracejit.execution.backends.any_size import scope_of
 from tracejit.gpu_nvptx.codegen import pipeline
 from tracejit.gpu_nvptx.gpus import open_gpu
 
@@ -52,11 +54,19 @@ def gpu(request, monkeypatch):
 
     With `--every-target` each Program is also compiled and assembled for the other targets.
     """
-    compiled, lower = [], pipeline.lower
+    assemblies, postponed, lower = [], [], pipeline.lower
+
+    def assembly(*args):
+        lowered = lower(*args)
+        return lowered.assembly(lowered.llvm())
 
     def recording(program, capability, donated=()):
         lowered = lower(program, capability, donated)
-        compiled.append((program, donated, lowered.capability))
+        for other in set(CAPABILITIES) - {lowered.capability} if every_target else ():
+            if scope_of(program):  # dynamic sizes can be asked about only during their call
+                assemblies.append(assembly(program, other, donated))
+            else:
+                postponed.append((program, other, donated))
         return lowered
 
     every_target = request.config.getoption("--every-target")
@@ -65,10 +75,8 @@ def gpu(request, monkeypatch):
         monkeypatch.setattr(pipeline, "lower", recording)
         yield (watched := Watched(tracejit.numpy.zeros(()).device, monkeypatch))
     watched.assemble()
-    for program, donated, own in compiled if every_target else ():
-        for capability in set(CAPABILITIES) - {own}:
-            lowered = lower(program, capability, donated)
-            assemble(lowered.assembly(lowered.llvm()), "--opt-level=0")
+    for ptx in itertools.chain(assemblies, itertools.starmap(assembly, postponed)):
+        assemble(ptx, "--opt-level=0")
 
 
 def pytest_generate_tests(metafunc):
