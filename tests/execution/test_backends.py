@@ -76,6 +76,9 @@ class Interpreter:
     def shortcut(self, primitive, operands, params):
         return None
 
+    def direct(self, program, example, weak_outputs, donated, overwritten):
+        return None
+
     def clear(self):
         self.cleared = True
 

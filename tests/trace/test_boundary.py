@@ -182,7 +182,7 @@ def test_only_diagnostics_and_guards_read_frames():
         if "guards" not in path.parts and reading.search(path.read_text())
     }
     # Source lines, warnings, advice in a message, forks during an import, and waiting under %timeit.
-    diagnostics = {"source_lines.py", "warnings.py", "concretization.py", "forks.py", "gpu.py"}
+    diagnostics = {"source_lines.py", "warnings.py", "concretization.py", "forks.py", "gpu_calls.py"}
     assert readers == diagnostics | {"breakpoints.py", "tracebacks.py"}  # the debugger, and source_info_util
 
 
