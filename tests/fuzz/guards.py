@@ -51,7 +51,7 @@ def _run_fenced(executable, binder, side, args, types, donated, arena_bytes):
     bare = copy.copy(executable)
     bare.layout = dataclasses.replace(layout, result_bytes=[], reused={}, arena_bytes=0)
     arrays = [Concrete(memory.bytes).pin() for memory in memories]
-    invoke = binder(bare, Concrete, [None] * len(arrays), [])([x.type for x in arrays], [], [], 0)
+    invoke = binder(bare, Concrete, [None] * len(arrays), [])([x.type for x in arrays], [], [0])
     assert invoke(*arrays) is not None
     assert all((memory.filler == _FILLER).all() for memory in memories), "a write outside a buffer"
     places = [layout.reused.get(n, len(args) + n) for n in range(len(types))]
@@ -67,12 +67,12 @@ def guard_pages(side, donated=()):
     runs, binder = [], Executable.binder
 
     def guarded_binder(executable, *specification):
-        def bind(inputs, outputs, result_bytes, arena_bytes):
-            invoke = binder(executable, *specification)(inputs, outputs, result_bytes, arena_bytes)
+        def bind(inputs, outputs, nbytes):
+            invoke = binder(executable, *specification)(inputs, outputs, nbytes)
 
             def twice(*args):
                 if [getattr(x, "address", None) and x.type for x in args] == list(inputs):
-                    runs.append(_run_fenced(executable, binder, side, args, outputs, donated, arena_bytes))
+                    runs.append(_run_fenced(executable, binder, side, args, outputs, donated, nbytes[-1]))
                 return invoke(*args)
 
             return twice

@@ -73,7 +73,7 @@ class _Kernel:
                 executable = compilation.executable_for(self.program, cpu.BACKEND, ())
         except Specialization:
             return None
-        self.measure = sizes_function(self.scope, (executable.layout.arena_bytes,))
+        self.measure = sizes_function(self.scope, executable.sized_bytes)
         return None if self.scope.guards else executable
 
 
@@ -93,7 +93,7 @@ def _prepared(
     """The native call that takes and gives arrays in their own shapes, and the types of its results."""
     results, table = [x.with_shape(shape) for x in kernel.program.output_types], any_size.size_table(sizes)
     bind = kernel.executable.binder(Concrete, [None] * (len(operands) + 1), [False] * len(results))
-    call = bind((*operands, table.type), results, [x.nbytes for x in results], kernel.measure(*sizes)[0])
+    call = bind((*operands, table.type), results, kernel.measure(*sizes))
     return lambda *args: call(*args, table), results
 
 

@@ -187,7 +187,7 @@ def _scatter_reference(
         result[index] = updates
         return result
     repeats = 1 if unique else _most_repeats(x.shape, starts, axes, sizes)
-    result = np.array(x, summation.accumulator_dtype(x.dtype, repeats if combine == "add" else 1))
+    result = np.array(x, summation.accumulator_dtype(x.dtype, repeats if combine == "add" else 1), order="C")
     updates = updates.astype(result.dtype, copy=False)
     if starts[0].ndim == 0:
         result[index] = UFUNCS[combine](result[index], updates)
@@ -195,8 +195,9 @@ def _scatter_reference(
         combine == "add" and repeats > summation.SUM_CHAIN and x.dtype in (dtypes.FLOAT64, dtypes.COMPLEX128)
     ):
         summation.add_at(result, index, updates)
-    else:
-        UFUNCS[combine].at(result, index, updates)
+    else:  # NumPy's `at` is many times faster with one axis
+        flat = sum(n * (stride // result.itemsize) for n, stride in zip(index, result.strides))
+        UFUNCS[combine].at(result.reshape(-1), flat.reshape(-1), updates.reshape(-1))
     return result.astype(x.dtype, copy=False)
 
 

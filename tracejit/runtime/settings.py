@@ -123,6 +123,17 @@ def _validated(name: str, value: Any, origin: str = "config") -> Any:
     return parsed
 
 
+def _reader(name: str) -> Callable[[Config], Any]:
+    def read(config: Config) -> Any:
+        if changes := overrides.get():
+            for overridden, value in reversed(changes):
+                if overridden == name:
+                    return value
+        return config.base[name]
+
+    return read
+
+
 class Config:
     """The settings in force. Read one as an attribute: `config.default_float`."""
 
@@ -144,10 +155,9 @@ class Config:
 
     def __getattr__(self, name: str) -> Any:
         _setting(name, AttributeError)
-        for overridden, value in reversed(overrides.get()):
-            if overridden == name:
-                return value
-        return self.base[name]
+        reader = _reader(name)
+        setattr(Config, name, property(reader))  # which is several times quicker to find
+        return reader(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "base":

@@ -104,3 +104,14 @@ def test_updates_stay_in_order_beside_a_reduction_that_ignores_their_position():
     store = Store(Buffer(2, FLOAT64), column, value, (position, column), StoreMode.UPDATE, ADD)
     rows = schedule(Kernel((store,), ordered=(position,)), current_target()).rows
     assert rows.axes[:1] == (position,) and rows.vector is not position
+
+
+def test_scatters_at_the_same_indices_count_them_once():
+    def layers(x, targets):
+        for _ in range(3):
+            x = tnp.tanh(ops.segment_sum(tnp.concatenate([x, x]), targets, len(x)))
+        return x
+
+    x, targets = np.ones((400, 32), np.float32), np.arange(800) % 400 * (np.arange(800) < 500)
+    assert str(tracejit.explain(layers, x, targets).plan).count("update add= 1 ") == 1
+    np.testing.assert_allclose(*eagerly_and_compiled(layers, x, targets), rtol=1e-6)

@@ -18,7 +18,6 @@ from tracejit.execution import dispatch
 from tracejit.execution.backends import device_backend_for, distributed
 from tracejit.execution.backends.interface import Backend
 from tracejit.execution.interpretation import interpreted, is_quick_to_interpret
-from tracejit.execution.warm_up import expect_compilation
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.trace.array import Array
@@ -143,7 +142,6 @@ class DynamicJitted(Jitted):
         is_pure = not (traced.reads or traced.parameters or self.donated)
         if not (self.is_automatic and is_first and is_pure and is_plain(operands)):
             return None
-        expect_compilation()
         is_quick = _is_on_one_device(traced.program) and is_quick_to_interpret(traced.program)
         return interpreted(traced.program, operands) if is_quick else None
 

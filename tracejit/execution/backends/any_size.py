@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
+import array
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,8 +35,8 @@ def size_table(values: Sequence[int]) -> Concrete:
     """The value of that input."""
     table = Concrete.__new__(Concrete)
     table.type, table.weakness, table.host = _table_type(len(values)), False, None
-    table.owner = (ctypes.c_int64 * len(values))(*values)
-    table.address = ctypes.addressof(table.owner)
+    table.owner = array.array("q", values)
+    table.address = table.owner.buffer_info()[0]
     return table
 
 
@@ -67,11 +67,10 @@ class AnySize:
         self.dynamic = [n for n, x in enumerate(self.inputs) if is_dynamic(*x.shape)]
         self.changing = [(n, x.dtype) for n, x in enumerate(self.outputs) if is_dynamic(*x.shape)]
         self.bind = executable.binder(Concrete, [*weak_inputs, None], weak_outputs)
-        self.solve = solver_for([self.inputs[n] for n in self.dynamic], scope)
-        layout, shapes = executable.layout, [self.outputs[n].shape for n, _ in self.changing]
-        self.measure = sizes_function(
-            scope, (layout.arena_bytes, tuple(x.nbytes for x in self.outputs), *shapes)
-        )
+        self.kinds = [self.inputs[n].dtype for n in self.dynamic]
+        self.solve = ShapePattern(scope, [self.inputs[n].shape for n in self.dynamic]).solver()
+        shapes = tuple(self.outputs[n].shape for n, _ in self.changing)
+        self.measure = sizes_function(scope, (executable.sized_bytes, shapes))
         self.calls: dict[tuple[ArrayType, ...], tuple[Callable[..., Any], Concrete]] = {}
 
     def __call__(self, *args: Any) -> tuple[Array, ...] | None:
@@ -83,15 +82,18 @@ class AnySize:
         return call and call[0](*args, call[1])
 
     def _prepare(self, types: tuple[ArrayType, ...]) -> Any:
-        if (values := self.solve(types)) is None:
-            return None
-        arena_bytes, result_bytes, *shapes = self.measure(*values)
-        inputs, outputs = self.inputs.copy(), self.outputs.copy()
-        for n, type in zip(self.dynamic, types):
+        inputs, outputs, given = self.inputs.copy(), self.outputs.copy(), []
+        for n, type, dtype in zip(self.dynamic, types, self.kinds):
+            if type.dtype is not dtype and type.dtype != dtype:
+                return None
             inputs[n] = type
+            given.append(type.shape)
+        if (values := self.solve(*given)) is None:
+            return None
+        nbytes, shapes = self.measure(*values)
         for (n, dtype), shape in zip(self.changing, shapes):
             outputs[n] = ArrayType(shape, dtype)
         if len(self.calls) >= _KEPT_SIZES:
             self.calls.clear()
-        call = self.calls[types] = self.bind(inputs, outputs, result_bytes, arena_bytes), size_table(values)
+        call = self.calls[types] = self.bind(inputs, outputs, nbytes), size_table(values)
         return call

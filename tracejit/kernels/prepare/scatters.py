@@ -56,6 +56,13 @@ It exists only below `decompose`.
 """
 
 
+class _Crowds(NamedTuple):
+    starts: Sequence[Array]
+    crowded: Array
+    """For each window, whether too many others are in its place."""
+    exists: Array
+
+
 class _Windows(NamedTuple):
     """Where a scatter's updates go, and their values."""
 
@@ -64,6 +71,8 @@ class _Windows(NamedTuple):
     values: Array
     recompute: Callable[[], Array]
     """Gives the values from equations of their own, so that having two users does not store them."""
+    crowds: dict[Any, _Crowds]
+    """Those that are known, for all the scatters of a Program. The layers of a graph network share them."""
 
     @property
     def length(self) -> int:
@@ -95,7 +104,7 @@ def lower_scatters(program: Program) -> Program:
     uses = program.uses()
     definitions = {x: (n, equation) for n, equation in enumerate(program.equations) for x in equation.outputs}
 
-    values, sums = Values(), dict[Atom, Array]()
+    values, sums, crowds = Values(), dict[Atom, Array](), dict[Any, _Crowds]()
 
     def recompute(x: Atom) -> Array:
         equations = _private_equations(x, definitions, uses)
@@ -109,7 +118,7 @@ def lower_scatters(program: Program) -> Program:
         if not _needs_lowering(equation):
             return None
         (x, updates, *starts), params = operands, equation.params
-        windows = _Windows(starts, params["axes"], updates, lambda: recompute(equation.inputs[1]))
+        windows = _Windows(starts, params["axes"], updates, lambda: recompute(equation.inputs[1]), crowds)
         if x.dtype != dtypes.FLOAT32 or not _is_widened(x, windows):
             return [_lowered(x, windows, params["combine"], params["unique"])]
         # Each scatter of a chain adds to the wide sums of the one before.
@@ -203,6 +212,8 @@ def _disjoint(x: Array, windows: _Windows) -> _Windows:
     """The same updates at a vector of positions, in windows that either coincide or do not meet."""
     positions, axes, sizes = windows.starts[0].shape, windows.axes, windows.sizes
     rank, shape = len(positions), positions + sizes
+    if rank == 1 and set(sizes) == {1}:
+        return windows
     fits = [
         (start >= 0) & (start <= x.shape[axis] - n) for start, axis, n in zip(windows.starts, axes, sizes)
     ]
@@ -258,10 +269,19 @@ def _through_table(
     return scatter(x, new, *starts, axes=windows.axes, combine="set", unique=True)
 
 
+def _crowds(x: Array, windows: _Windows) -> _Crowds:
+    key = tuple((id(start), x.shape[axis]) for start, axis in zip(windows.starts, windows.axes))
+    if key not in windows.crowds:
+        counting = dtypes.INT32 if known_at_most(windows.length, 2**31 - 1) else dtypes.INT64
+        crowded = _tally(x, windows, full(1, (windows.length,), counting), "add") > summation.SUM_CHAIN
+        exists = convert(reductions.reduce_max(crowded, axes=(0,)), dtype=dtypes.INT64)
+        windows.crowds[key] = _Crowds(windows.starts, crowded, exists)
+    return windows.crowds[key]
+
+
 def _crowded_apart(x: Array, windows: _Windows, widens_all: bool) -> Array:
     """Add in place, except where too many windows meet. Such places are few, and usually there are none."""
-    counting = dtypes.INT32 if known_at_most(windows.length, 2**31 - 1) else dtypes.INT64
-    crowded = _tally(x, windows, full(1, (windows.length,), counting), "add") > summation.SUM_CHAIN
+    _, crowded, needed = _crowds(x, windows)
     x = windows.only(~crowded).write(x, "add")
     with Trace("a rewrite") as trace:
         array = trace.add_input(x.type)
@@ -270,5 +290,4 @@ def _crowded_apart(x: Array, windows: _Windows, widens_all: bool) -> Array:
         summed = _widened(array, rest) if widens_all else _through_table(array, rest, rows, _widened)
         branch, captured = trace.finish([summed])
     skip: Any = stage(lambda *args: args[-1:], branch.input_types)
-    needed = convert(reductions.reduce_max(crowded, axes=(0,)), dtype=dtypes.INT64)
     return control.cond(needed, *captured, x, branches=(skip, branch))[0]

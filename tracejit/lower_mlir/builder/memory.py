@@ -130,6 +130,22 @@ class Builder(CoreBuilder):
         else:
             self.emit(f"llvm.store {x.name}, {address} {{alignment = {alignment}}} : {x.type}, {POINTER}")
 
+    def _copy(self, source: str, destination: str, nbytes: Value) -> None:
+        operands, types = f"{destination}, {source}, {nbytes.name}", f"{POINTER}, {POINTER}, i64"
+        self.emit(f'"llvm.intr.memcpy"({operands}) <{{isVolatile = false}}> : ({types}) -> ()')
+
+    def load_first(self, address: str, dtype: np.dtype, width: int, count: Value) -> Value:
+        """The first `count` lanes, and then zeros. Without a masked load, LLVM would branch for each lane."""
+        slot = self.alloca(padded(width) * dtype.itemsize)
+        self.store(self.constant(0, in_memory(dtype), padded(width)), slot)
+        self._copy(address, slot, count * dtype.itemsize)
+        return self.load(slot, dtype, width)
+
+    def store_first(self, x: Value, address: str, count: Value) -> None:
+        slot = self.alloca(padded(x.width) * x.dtype.itemsize)
+        self.store(x, slot)
+        self._copy(slot, address, count * x.dtype.itemsize)
+
     def update_lanes(
         self,
         address: str,

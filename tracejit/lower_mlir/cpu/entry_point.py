@@ -10,7 +10,7 @@ from tracejit.kernels.ir import steps
 from tracejit.kernels.ir.plan import BufferPlan, Memory
 from tracejit.kernels.ir.steps import Buffer, Call, CustomKernel, Kernel, Step
 from tracejit.lower_mlir.builder import POINTER, Builder, Value
-from tracejit.lower_mlir.cpu.launch_lists import SUBROUTINE, Launch, Place, write_launches
+from tracejit.lower_mlir.cpu.launch_lists import SUBROUTINE, Launch, LaunchLists, Place
 from tracejit.lower_mlir.cpu.launcher import Launcher
 from tracejit.lower_mlir.cpu.module import CpuModule, StageCall, Subroutine
 from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK
@@ -43,6 +43,7 @@ class _Main(Launcher):
             self.arena = self.code.load_pointer("%table", self.arena_at)
         self.code.sizes = self._load_sizes
         self.uses_lists = len(list(steps.all_steps(plan.block))) >= _LISTED_LAUNCHES
+        self.lists = LaunchLists(self.code, module)
         self.waiting: list[tuple[Launch, Callable[[], object]]] = []
         """Launches in a row, each with a function that writes it as code."""
 
@@ -87,12 +88,17 @@ class _Main(Launcher):
 
     def flush(self) -> None:
         waiting, self.waiting = self.waiting, []
-        if len(waiting) > 1:
-            write_launches(self.code, self.module, [launch for launch, _ in waiting])
+        if len(waiting) > 1 or (waiting and self.lists.functions):
+            self.lists.write([launch for launch, _ in waiting])
             self.leave_on_failure()
         else:
             for _, write in waiting:
                 write()
+
+    def finish(self) -> Builder:
+        self.flush()
+        self.lists.finish()
+        return super().finish()
 
     def step(self, step: Step) -> float:
         if not isinstance(step, Kernel | CustomKernel | Call):

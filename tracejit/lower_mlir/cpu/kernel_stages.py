@@ -12,8 +12,6 @@ from tracejit.kernels.ir.substitution import transform_kernel
 from tracejit.kernels.loops.nests import LONG_AXIS
 from tracejit.kernels.loops.normalize import has_matmul, normalize
 from tracejit.lower_mlir.builder import Builder, Value, padded
-from tracejit.lower_mlir.cpu.fft.kernel import fft_stage
-from tracejit.lower_mlir.cpu.linalg.kernel import small_matrices_stage
 from tracejit.lower_mlir.cpu.matmul.plans import plan_matmul
 from tracejit.lower_mlir.cpu.scheduling.short_rows import short_rows_stage
 from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK, Schedule, Stage, row_prefetches, schedule
@@ -24,7 +22,6 @@ from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.runtime.native.target import Target
 from tracejit.trace.sizes import ceil_div, hint
 
-_CUSTOM_STAGES = {"fourier_lines": fft_stage, "small_matrices": small_matrices_stage}
 _COPIED_READS = 32
 """An operand whose elements are each read this often may repay a transposed copy."""
 _COPIED_WORK_SHARE = 0.7
@@ -37,7 +34,7 @@ _SUMS_IN_REGISTERS = 16
 
 def stages_of(kernel: Kernel | CustomKernel, target: Target) -> list[Stage]:
     if isinstance(kernel, CustomKernel):
-        return [_CUSTOM_STAGES[kernel.routine](kernel, target)]
+        return [_custom_stage(kernel, target)]
     parts = normalize(kernel)
     if has_matmul(parts[0]):
         plan = plan_matmul(parts[0], target)
@@ -46,6 +43,16 @@ def stages_of(kernel: Kernel | CustomKernel, target: Target) -> list[Stage]:
         )
         return [*before, dataclasses.replace(plan.matmul.as_stage(), shared=plan.scratch), *after]
     return [stage for part in parts for stage in _loop_stages(part, target)]
+
+
+def _custom_stage(kernel: CustomKernel, target: Target) -> Stage:
+    """Few programs have one, so their writers load on first use."""
+    from tracejit.lower_mlir.cpu.fft.kernel import fft_stage
+    from tracejit.lower_mlir.cpu.linalg.kernel import small_matrices_stage
+
+    return {"fourier_lines": fft_stage, "small_matrices": small_matrices_stage}[kernel.routine](
+        kernel, target
+    )
 
 
 def _loop_stages(kernel: Kernel, target: Target) -> list[Stage]:

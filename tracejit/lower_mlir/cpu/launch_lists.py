@@ -15,13 +15,13 @@ import numpy as np
 from tracejit.kernels.ir.ops import INDEX
 from tracejit.lower_mlir.builder import POINTER, Builder, Cell, Value
 from tracejit.lower_mlir.cpu.module import CpuModule
+from tracejit.lower_mlir.cpu.size_tables import SizeTable, load_size
 from tracejit.runtime.native import context
-from tracejit.trace.sizes import Dim
 
 SUBROUTINE = 0
 """In place of a number of threads: the function is one like the entry point."""
 _PARAMETERS = {
-    **dict.fromkeys(["%words", "%functions", "%values", "%table", "%arguments", "%context"], POINTER),
+    **dict.fromkeys(["%words", "%functions", "%values", "%table", "%places", "%context"], POINTER),
     "%count": "i64",
 }
 _HEADER = 5
@@ -44,29 +44,42 @@ class Launch(NamedTuple):
     """Threads are used only if this is not negative. It is the work beyond the least that repays them."""
 
 
-def write_launches(code: Builder, module: CpuModule, launches: Sequence[Launch]) -> None:
-    """Make them in order, from a function like the entry point, and stop at the first that fails."""
-    functions = {name: n for n, name in enumerate(dict.fromkeys(x.function for x in launches))}
-    dynamic: dict[object, tuple[int, int]] = {}
+class LaunchLists:
+    """Those of one function like the entry point. They share its tables of functions and of sizes."""
 
-    def word(size: int) -> int:
-        """A negative word is the complement of a position among the values that are computed."""
-        return ~dynamic.setdefault(size.key, (len(dynamic), size))[0] if type(size) is Dim else size
+    def __init__(self, code: Builder, module: CpuModule) -> None:
+        self.code, self.module, self.sizes = code, module, SizeTable()
+        self.functions: dict[str, int] = {}
+        self.most_places = 0
 
-    words = []
-    for x in launches:
-        words += [functions[x.function], x.threads, word(x.tasks), word(x.surplus), len(x.places)]
-        words += [n for base, offset in x.places for n in (base, word(offset))]
-    addresses, values = code.alloca(8 * len(functions)), code.alloca(8 * len(dynamic))
-    for name, position in functions.items():
-        code.store_pointer(code.address_of(name), addresses, position)
-    for position, size in dynamic.values():
-        code.store(code.constant(size), code.address(values, position, INDEX))
-    table = code.constant_table(INDEX, np.array(words, INDEX).tobytes())
-    arguments = code.alloca(8 * max(len(x.places) for x in launches))
-    operands = [table, addresses, values, "%table", arguments, "%context", code.constant(len(launches)).name]
-    module.helpers["launch"] = _walker()
-    code.emit(f"llvm.call @launch({', '.join(operands)}) : ({', '.join(_PARAMETERS.values())}) -> ()")
+    def write(self, launches: Sequence[Launch]) -> None:
+        """Make them in order, and stop at the first that fails."""
+        code, word, words = self.code, self.sizes.word, []
+        for x in launches:
+            function = self.functions.setdefault(x.function, len(self.functions))
+            words += [function, x.threads, word(x.tasks), word(x.surplus), len(x.places)]
+            words += [n for base, offset in x.places for n in (base, word(offset))]
+            self.most_places = max(self.most_places, len(x.places))
+        table = code.constant_table(INDEX, np.array(words, INDEX).tobytes())
+        operands = [table, *list(_PARAMETERS)[1:-1], code.constant(len(launches)).name]
+        code.emit(f"llvm.call @launch({', '.join(operands)}) : ({', '.join(_PARAMETERS.values())}) -> ()")
+
+    def finish(self) -> None:
+        """Make the shared tables, at the function's entry."""
+        if not self.functions:
+            return
+        code, self.module.helpers["launch"] = self.code, _walker()
+        counts = {
+            "%functions": len(self.functions),
+            "%values": len(self.sizes.rows),
+            "%places": self.most_places,
+        }
+        with code.at(code.entry):
+            for name, count in counts.items():
+                code.emit(f"{name} = llvm.bitcast {code.alloca(8 * max(count, 1))} : {POINTER} to {POINTER}")
+            for name, position in self.functions.items():
+                code.store_pointer(code.address_of(name), "%functions", position)
+            self.sizes.write_evaluation(code, self.module.helpers, "%values")
 
 
 @functools.cache
@@ -78,9 +91,7 @@ def _walker() -> str:
         return code.load(code.address("%words", position, INDEX), INDEX)
 
     def size(position: Value) -> Value:
-        given = word(position)
-        computed = code.load(code.address("%values", (~given).maximum(0), INDEX), INDEX)
-        return code.select(given < 0, computed, given)
+        return load_size(code, word(position), "%values")
 
     def pointer(table: str, position: Value) -> str:
         return code.load_pointer(code.address(table, position, INDEX), 0)
@@ -98,15 +109,15 @@ def _walker() -> str:
         with code.loop(0, count) as n:
             at = first + _HEADER + 2 * n
             address = code.address(pointer("%table", word(at)), size(at + 1))
-            code.store_pointer(address, code.address("%arguments", n, INDEX), 0)
+            code.store_pointer(address, code.address("%places", n, INDEX), 0)
         goes_on = code.load(code.address("%context", context.FAILED, INDEX), INDEX) == 0
         is_shared = (threads.minimum(tasks) > 1) & (size(first + 3) >= 0)
         with code.when(goes_on & (threads == SUBROUTINE)):
-            call(function, "%arguments", "%context")
+            call(function, "%places", "%context")
         with code.when(goes_on & is_shared):
             parallel = code.load_pointer("%context", context.PARALLEL)
-            call(parallel, "%context", function, "%arguments", tasks, threads.minimum(tasks))
+            call(parallel, "%context", function, "%places", tasks, threads.minimum(tasks))
         with code.when(goes_on & ~is_shared & (threads != SUBROUTINE)), code.loop(0, tasks) as task:
-            call(function, "%arguments", task, code.constant(0))
+            call(function, "%places", task, code.constant(0))
     signature = ", ".join(f"{name}: {type}" for name, type in _PARAMETERS.items())
     return f"llvm.func internal @launch({signature}) {{\n{code.text()}\nllvm.return\n}}"

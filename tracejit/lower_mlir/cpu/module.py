@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
@@ -23,6 +25,9 @@ _BATCH_CHARACTERS = 9000
 """Less code than this is not worth the set-up of a module. Each batch is this much longer."""
 _MOST_BATCHES = 8
 """It stops growing at this multiple, since the last batch is compiled while nothing else happens."""
+
+_LAST_SHARE = 0.6
+"""At the end, another thread takes up to this much of what is left. It starts first."""
 
 
 class StageCall(NamedTuple):
@@ -96,8 +101,8 @@ class CpuModule:
         self.unsent[name] = f"llvm.func @{name}{MAIN_SIGNATURE} {{\n{code.text()}\n}}"
         return name
 
-    def _take_unsent(self) -> str:
-        defined, self.unsent = self.unsent, {}
+    def _take_unsent(self, count: int | None = None) -> str:
+        defined = {name: self.unsent.pop(name) for name in list(self.unsent)[:count]}
         text = "\n".join(self.locations.resolve(name, function) for name, function in defined.items())
         names = dict.fromkeys(name for name in re.findall(r"@(\w+)", text) if name not in defined)
         parts = self.locations.aliases(defined)
@@ -115,6 +120,10 @@ class CpuModule:
         """The module of the entry point, and of every function that was not sent."""
         self.locations.add("main", main.sources)
         self.unsent["main"] = f"llvm.func @main{MAIN_SIGNATURE} {{\n{main.text()}\n}}"
+        *ends, total = itertools.accumulate(map(len, self.unsent.values()))
+        half = bisect.bisect(ends, _LAST_SHARE * total)
+        if self.send and half and ends[half - 1] > _BATCH_CHARACTERS:
+            self.send(self._take_unsent(half))
         return self._take_unsent()
 
 

@@ -53,8 +53,10 @@ class CachedRow:
 class ExpressionWriter:
     """Each method takes the scope that holds the insertion point, and may hoist to one around it."""
 
-    def __init__(self, pointer: Pointers, alignments: dict[str, int] | None = None) -> None:
-        self.pointer = pointer
+    def __init__(
+        self, pointer: Pointers, alignments: dict[str, int] | None = None, least_masked_bytes: int = 1
+    ) -> None:
+        self.pointer, self.least_masked_bytes = pointer, least_masked_bytes
         self.alignments = {} if alignments is None else alignments
         """The pointers that are known to be aligned, for a target that needs to know."""
         self.cached: dict[Expr, CachedRow] = {}
@@ -206,6 +208,10 @@ class ExpressionWriter:
             return code.address(pointer, self.value(scope, offset, width), dtype)
         return code.address(pointer, self.value(scope, in_32_bits(offset), width), dtype)
 
+    def _copied_lanes(self, scope: Scope, dtype: np.dtype) -> Value | None:
+        """In a dynamic loop's tail, the lanes that are inside, if the target cannot mask such elements."""
+        return scope.vector.inside if scope.vector and dtype.itemsize < self.least_masked_bytes else None
+
     def load(
         self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr, guard: Expr = TRUE, size: int = 0
     ) -> Value:
@@ -220,6 +226,8 @@ class ExpressionWriter:
         mask = scope.masked(None if guard is TRUE else self.value(scope, guard, width))
         if stride == 1:
             address = self.address(scope, pointer, dtype, offset)
+            if guard is TRUE and (lanes := self._copied_lanes(scope, dtype)) is not None:
+                return code.load_first(address, dtype, width, lanes)
             alignment = self._alignment(scope, pointer, dtype, offset)
             return code.load(address, dtype, width, mask, alignment=alignment)
         if stride == -1 and mask is not None and width == padded(width) and dtype.itemsize >= 4:
@@ -238,6 +246,8 @@ class ExpressionWriter:
         self, scope: Scope, pointer: str, offset: Expr, value: Value, mask: Value | None = None
     ) -> None:
         code, stride, dtype, width = scope.code, self._stride(scope, offset), value.dtype, value.width
+        if width and stride == 1 and mask is None and (lanes := self._copied_lanes(scope, dtype)) is not None:
+            return code.store_first(value, self.address(scope, pointer, dtype, offset), lanes)
         mask = scope.masked(mask) if width else mask
         if not width or stride == 1:
             alignment = self._alignment(scope, pointer, dtype, offset) if width else 0

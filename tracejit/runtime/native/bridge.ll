@@ -6,12 +6,13 @@
   i64,             ; 4: whether the call is too brief to be worth releasing the GIL
   ptr, ptr, ptr,   ; 5-7: the host-call handler, the class of arrays, and the pool's `take`
   [5 x i64],       ; 8: the offsets of an array's slots: type, weakness, host, address, owner
-  ptr,             ; 9: for each argument, its type and its weakness (null for either)
-  ptr,             ; 10: for each block, its size
-  ptr,             ; 11: for each result, its type, its weakness, its block, and its offset there.
-                   ;     Block -1 - k is the memory of the donated argument k.
-  ptr              ; 12: the most threads to use, as a number
+  ptr              ; 9: the most threads to use, as a number
 }
+; Three tables follow it.
+; - For each argument: its type and its weakness (null for either).
+; - For each result: its type, its weakness, its block, and its offset there.
+;   Block -1 - k is the memory of the donated argument k.
+; - For each block: its size.
 
 @_Py_NoneStruct = external global i8
 declare void @Py_IncRef(ptr)
@@ -93,6 +94,14 @@ define internal void @set_word(ptr %words, i64 %position, ptr %value) {
   ret void
 }
 
+define internal ptr @result_records(ptr %call) {
+  %count_slot = getelementptr %Call, ptr %call, i64 0, i32 1
+  %count = load i64, ptr %count_slot
+  %signature = getelementptr %Call, ptr %call, i64 1
+  %records = getelementptr [2 x ptr], ptr %signature, i64 %count
+  ret ptr %records
+}
+
 ; Read each argument's address into the table. False if one is not a pinned array of its type.
 define internal i1 @read_arguments(ptr %call, ptr %arguments, i64 %count, ptr %table) {
 entry:
@@ -101,7 +110,7 @@ entry:
   %type_at = extractvalue %Call %c, 8, 0
   %weak_at = extractvalue %Call %c, 8, 1
   %address_at = extractvalue %Call %c, 8, 3
-  %signature = extractvalue %Call %c, 9
+  %signature = getelementptr %Call, ptr %call, i64 1
   %expected_count = extractvalue %Call %c, 1
   %right_count = icmp eq i64 %count, %expected_count
   br i1 %right_count, label %next, label %no
@@ -195,7 +204,7 @@ entry:
   %host_at = extractvalue %Call %c, 8, 2
   %address_at = extractvalue %Call %c, 8, 3
   %owner_at = extractvalue %Call %c, 8, 4
-  %records = extractvalue %Call %c, 11
+  %records = call ptr @result_records(ptr %call)
   %results = call ptr @PyTuple_New(i64 %count)
   %no_results = icmp eq ptr %results, null
   br i1 %no_results, label %done, label %next
@@ -259,7 +268,7 @@ define internal i1 @run(ptr %call, ptr %table) {
   %main = extractvalue %Call %c, 0
   %brief = extractvalue %Call %c, 4
   %handler = extractvalue %Call %c, 5
-  %threads = extractvalue %Call %c, 12
+  %threads = extractvalue %Call %c, 9
   %context = alloca [$SLOTS x ptr]
   %self = call i64 @pthread_self()
   %thread = inttoptr i64 %self to ptr
@@ -290,13 +299,14 @@ done:
 ; A METH_FASTCALL builtin: the tuple of results, or None if the arguments are not the expected ones.
 define ptr @invoke(ptr %self, ptr %arguments, i64 %count) {
 entry:
-  %call_address = call ptr @PyTuple_GetItem(ptr %self, i64 0)
-  %call = call ptr @PyLong_AsVoidPtr(ptr %call_address)
+  %description = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %call = call ptr @PyBytes_AsString(ptr %description)
   %c = load %Call, ptr %call
   %result_count = extractvalue %Call %c, 2
   %block_count = extractvalue %Call %c, 3
   %take = extractvalue %Call %c, 7
-  %sizes = extractvalue %Call %c, 10
+  %records = call ptr @result_records(ptr %call)
+  %sizes = getelementptr [4 x ptr], ptr %records, i64 %result_count
   %arena_at = add i64 %count, %result_count
   %table_size = add i64 %arena_at, 1
   %table = alloca ptr, i64 %table_size

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import array
 import ctypes
 import dataclasses
 import functools
+import itertools
 import math
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -90,6 +91,11 @@ def _slot_offsets(array_class: type) -> list[int]:
     return [8 * words.index(id(marker)) for marker in markers]
 
 
+def _require_addressable(sizes: Sequence[int]) -> None:
+    if sizes and max(sizes) >= 2**62:
+        raise MemoryError(f"cannot allocate {max(sizes):,} bytes for a compiled function.")
+
+
 class Executable:
     def __init__(
         self, objects: Sequence[bytes], layout: CallLayout, symbols: dict[str, int] | None = None
@@ -103,23 +109,28 @@ class Executable:
         self.layout, self.library = layout, llvm_jit.Library(objects, ["main"], imports | (symbols or {}))
         self.main, self.handler = self.library["main"], functools.partial(_call_host, layout.hosts)
 
-    def _blocks(
-        self, result_bytes: Sequence[int], arena_bytes: int
-    ) -> tuple[list[int], list[tuple[int, int]]]:
-        """The size of each block, with the arena last, and the (block, offset) of each result."""
+    @property
+    def sized_bytes(self) -> tuple[int, ...]:
+        """The blocks that a call sizes: one for each result of a dynamic size, and then the arena."""
+        layout = self.layout
+        own = [x for n, x in enumerate(layout.result_bytes) if type(x) is not int and n not in layout.reused]
+        return *own, layout.arena_bytes
+
+    def _blocks(self) -> tuple[list[int], list[tuple[int, int]]]:
+        """The size of each block that comes before those, and the (block, offset) of each result."""
         sizes: list[int] = []
-        places, shared = [], -1
-        for number, size in enumerate(result_bytes):
-            if number in self.layout.reused:
-                places.append((-1 - self.layout.reused[number], 0))
+        places, shared = {number: (-1 - donor, 0) for number, donor in self.layout.reused.items()}, -1
+        for number, size in enumerate(self.layout.result_bytes):
+            if number in places or type(size) is not int:
                 continue
             if size > _SHARING_BYTES or shared < 0 or sizes[shared] >= _SHARED_BLOCK_BYTES:
                 sizes.append(0)
                 shared = shared if size > _SHARING_BYTES else len(sizes) - 1
             block = len(sizes) - 1 if size > _SHARING_BYTES else shared
-            places.append((block, sizes[block]))
+            places[number] = block, sizes[block]
             sizes[block] += -(-size // ALIGNMENT) * ALIGNMENT
-        return [*sizes, arena_bytes], places
+        later = itertools.count(len(sizes))
+        return sizes, [places.get(n) or (next(later), 0) for n in range(len(self.layout.result_bytes))]
 
     def bind(self, array_class: type, arguments: ArraySpecs, results: ArraySpecs) -> Callable[..., Any]:
         """A function from pinned arrays with these (type, weakness) to a tuple of arrays with those.
@@ -128,34 +139,31 @@ class Executable:
         """
         bind = self.binder(array_class, [x for _, x in arguments], [x for _, x in results])
         inputs, outputs = [x for x, _ in arguments], [x for x, _ in results]
-        return bind(inputs, outputs, self.layout.result_bytes, self.layout.arena_bytes)
+        return bind(inputs, outputs, self.sized_bytes)
 
     def binder(
         self, array_class: type, weak_inputs: Sequence[int | None], weak_outputs: Sequence[int | None]
-    ) -> Callable[[Sequence[Any], Sequence[Any], Sequence[int], int], Callable[..., Any]]:
-        """`bind` for any types, and the bytes of each result and of the arena. Dynamic sizes repeat it."""
-        take, invoking = pool.take, support.invoker()
-        head = [self.main, len(weak_inputs), len(weak_outputs), 0, self.layout.brief]
-        head += [id(self.handler), id(array_class), id(take), *_slot_offsets(array_class)]
-        arguments = [word for weak in weak_inputs for word in (0, 0 if weak is None else id(weak))]
-        weaknesses = list(map(id, weak_outputs))
+    ) -> Callable[[Sequence[Any], Sequence[Any], Sequence[int]], Callable[..., Any]]:
+        """`bind` for any types, and the values of `sized_bytes`. Each new size repeats it."""
+        take, invoking, (sizes, places) = pool.take, support.invoker(), self._blocks()
+        _require_addressable(sizes)
+        counts = len(weak_inputs), len(weak_outputs), len(sizes) + len(self.sized_bytes)
+        template = [self.main, *counts, self.layout.brief, id(self.handler), id(array_class), id(take)]
+        template += [*_slot_offsets(array_class), 0]
+        arguments = len(template)
+        template += [word for weak in weak_inputs for word in (0, 0 if weak is None else id(weak))]
+        results = len(template)
+        template += [word for weak, place in zip(weak_outputs, places) for word in (0, id(weak), *place)]
+        blocks = len(template)
+        template += sizes
+        pack = struct.Struct(f"{blocks + counts[2]}q").pack
         kept = self, take, tuple(weak_inputs), tuple(weak_outputs)
 
-        def bind(
-            inputs: Sequence[Any], outputs: Sequence[Any], result_bytes: Sequence[int], arena_bytes: int
-        ) -> Callable[..., Any]:
-            sizes, places = self._blocks(result_bytes, arena_bytes)
-            if max(sizes) >= 2**62:
-                raise MemoryError(f"cannot allocate {max(sizes):,} bytes for a compiled function.")
-            words = arguments + sizes
-            words[: len(arguments) : 2] = map(id, inputs)
-            for type, weak, place in zip(outputs, weaknesses, places):
-                words += id(type), weak, *place
-            tables = array.array("q", words)
-            start = tables.buffer_info()[0]
-            blocks = start + 8 * len(arguments)
-            call = array.array("q", [*head, start, blocks, blocks + 8 * len(sizes), config.num_threads])
-            call[3] = len(sizes)
-            return invoking((call.buffer_info()[0], call, tables, kept, inputs, outputs), None)
+        def bind(inputs: Sequence[Any], outputs: Sequence[Any], nbytes: Sequence[int]) -> Callable[..., Any]:
+            _require_addressable(nbytes)
+            words = [*template, *nbytes]
+            words[arguments - 1] = config.num_threads
+            words[arguments:results:2], words[results:blocks:4] = map(id, inputs), map(id, outputs)
+            return invoking((pack(*words), kept, inputs, outputs), None)
 
         return bind

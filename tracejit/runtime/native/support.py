@@ -73,7 +73,7 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 
 
 def invoker() -> Callable[..., Callable[..., Any]]:
-    """It makes the builtin for a call, from `(its description's address, *objects to keep alive), None`."""
+    """It makes the builtin for a call, from `(its description as bytes, *objects to keep alive), None`."""
     with llvm_jit.compile_lock:
         definition = load()
     return functools.partial(_new_builtin, ctypes.addressof(definition))

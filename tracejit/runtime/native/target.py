@@ -31,6 +31,11 @@ class Target:
         return self.cpu == "x86-64-v4" or "+avx512vl" in self.features
 
     @property
+    def least_masked_bytes(self) -> int:
+        """The narrowest element for which there are masked loads and stores. It is 16 if there are none."""
+        return 1 if self.has_avx512 else 4 if self.triple.startswith("x86") else 16
+
+    @property
     def multiplies_pairs(self) -> bool:
         """Whether one instruction multiplies two pairs of int16 and adds the products, as on every x86-64."""
         return self.triple.startswith("x86")

@@ -15,7 +15,7 @@ from tracejit.lower_mlir.builder import Builder, Value
 from tracejit.lower_mlir.builder.memory import CACHE_LINE
 from tracejit.lower_mlir.emitters.expressions import Pointers
 from tracejit.runtime.native.target import Target
-from tracejit.trace.sizes import ceil_div, estimating, hint, is_dynamic, maximum, minimum
+from tracejit.trace.sizes import ceil_div, divides, estimating, hint, is_dynamic, maximum, minimum
 
 PARALLEL_WORK = 16_000
 """Vector instructions below which a second thread costs more than it saves."""
@@ -23,6 +23,8 @@ TASKS_PER_THREAD = 4
 """With several, a thread that starts late delays the rest little."""
 _TASK_WORK = 4_000
 """The least work of a task, beside which claiming it costs little."""
+_DYNAMIC_TASK_WORK = PARALLEL_WORK // 2
+"""That of a task whose number grows with a dynamic size. There are two when threads begin to pay."""
 _TASKS = 32
 """The tasks of a kernel with work enough, where the number of threads must not matter."""
 _AHEAD_BYTES = 3072
@@ -93,6 +95,27 @@ def _has_vector_indices(kernel: Kernel, nest: Nest) -> bool:
     return is_plain and axis.size >= _VECTOR_UPDATES and kernel.stores[0].buffer.dtype.itemsize >= 4
 
 
+def _divided_axis(nest: Nest, free: int, tasks: int) -> int:
+    """The first of the `free` outer axes that, with those before it, has a position for each task."""
+    outer = 0
+    while (
+        outer + 1 < free
+        and nest.axes[outer] is not nest.vector
+        and hint(index.extent(nest.axes[: outer + 1])) < tasks
+    ):
+        outer += 1
+    return outer
+
+
+def _fixed_block(nest: Nest, outer: int, work: float, points: int) -> int:
+    """Positions to a task, if the work of each is the same for all sizes. Then no task has to divide."""
+    positions = index.extent(nest.axes[: outer + 1])
+    if not divides(positions, points) or is_dynamic(points // positions):
+        return 0
+    block = math.ceil(_DYNAMIC_TASK_WORK * hint(positions) / max(work, 1))
+    return index.round_up(block, nest.width_of(nest.axes[outer]) or 1)
+
+
 def schedule(kernel: Kernel, target: Target) -> Schedule:
     rows = row_axes(kernel)
     sums = [store for store in kernel.stores if store.mode is StoreMode.ACCUMULATE]
@@ -113,8 +136,20 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
     points = max(
         map(index.extent, [x.axes for x in kernel.nodes] + [x.axes for x in kernel.stores]), key=hint
     )
+    free = 0  # how many of the outer axes may be divided among tasks
+    while (
+        free < len(nest.axes)
+        and nest.axes[free] not in kernel.ordered
+        and (not sums or nest.axes[free] in summed)
+    ):
+        free += 1
     if is_dynamic(points):
-        work = work_at_run_time(work, points)
+        estimate, work = work, work_at_run_time(work, points)
+        if not free or (target.threads == 1 and not sums):
+            return Schedule(nest, work)
+        outer = _divided_axis(nest, free, most)
+        if not sums and (block := _fixed_block(nest, outer, estimate, points)):
+            return Schedule(nest, work, outer, block)
         wanted = minimum(work // _TASK_WORK, most - 1) + 1
     else:
         wanted = 1 if work < PARALLEL_WORK else min(int(work / _TASK_WORK), most)
@@ -127,22 +162,9 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
         wanted += is_dynamic(wanted)  # never 0
     elif target.threads == 1:
         wanted = 1
-    free = 0  # how many of the outer axes may be divided among tasks
-    while (
-        free < len(nest.axes)
-        and nest.axes[free] not in kernel.ordered
-        and (not sums or nest.axes[free] in summed)
-    ):
-        free += 1
     if hint(wanted) <= 1 or not free:
         return Schedule(nest, work)
-    outer = 0
-    while (
-        outer + 1 < free
-        and nest.axes[outer] is not nest.vector
-        and hint(index.extent(nest.axes[: outer + 1])) < hint(wanted)
-    ):
-        outer += 1
+    outer = _divided_axis(nest, free, hint(wanted))
     axis = nest.axes[outer]
     unit = nest.width_of(axis) or 1
     pieces = ceil_div(wanted, index.extent(nest.axes[:outer]))
