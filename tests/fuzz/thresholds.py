@@ -48,8 +48,9 @@ THRESHOLDS = {
     ),
     "transforms.optimize.subroutines": (
         "a repeated body stays a call",
-        {"_LEAST_CALLS": 1, "_LEAST_LENGTH": 1, "_LEAST_PRODUCT": 0},
+        {"LEAST_CALLS": 1, "LEAST_LENGTH": 1, "_LEAST_PRODUCT": 0},
     ),
+    "transforms.optimize.outlining": ("unrolled layers become calls", {"_LEAST_RUN": 2, "_PERIODS_TRIED": 2}),
     "transforms.autodiff.cotangents": ("updates are joined", {"_SEPARATE_UPDATES": 1}),
     "transforms.optimize.half_planes": (
         "a mask is recognized as causal",

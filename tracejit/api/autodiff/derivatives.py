@@ -29,6 +29,7 @@ from tracejit.transforms.autodiff.coupling import mark_uncoupled
 from tracejit.transforms.autodiff.jvp import is_float, jvp_program
 from tracejit.transforms.caching import cached
 from tracejit.transforms.dead_code import eliminate_dead_code, keep_outputs
+from tracejit.transforms.optimize.outlining import outline_layers
 from tracejit.transforms.partial_eval import PartialEval, partial_eval
 
 
@@ -130,9 +131,8 @@ def with_fixed_parts(tree: Any) -> Any:
 def _with_tangents(program: Program, has_tangent_in: Flags, wants_tangent: Flags) -> Program:
     """The JVP, with tangents for exactly the outputs in `wants_tangent`. Any after those are aux."""
     wants_tangent += (False,) * (len(program.outputs) - len(wants_tangent))
-    both, has_tangent = jvp_program(
-        mark_uncoupled(eliminate_dead_code(program), wants_tangent), has_tangent_in, wants_tangent
-    )
+    program = outline_layers(mark_uncoupled(eliminate_dead_code(program), wants_tangent))
+    both, has_tangent = jvp_program(program, has_tangent_in, wants_tangent)
     return keep_outputs(both, (True,) * len(wants_tangent) + tuple(keep_where(wants_tangent, has_tangent)))[0]
 
 

@@ -57,6 +57,15 @@ def _calling(name: str, is_fixed: bool = False) -> Multiple:
 call = _calling("call")
 """call(*args, name, body, compiled): a jitted function if `compiled`, and otherwise a composite."""
 
+LAYER = "<layer>"
+"""The name of a call that a pass has made of the user's own equations. It is neither of those."""
+
+
+def names_a_function(params: dict[str, Any]) -> bool:
+    """Whether a call is reported as one operation, by its name, and not as the equations of its body."""
+    return params.get("name", LAYER) != LAYER and not params.get("compiled")
+
+
 checkpoint = _calling("checkpoint")
 """checkpoint(*args, body, repeated): reverse mode computes `body` again instead of keeping its values.
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from tracejit.primitives import indexing, reductions, views
 from tracejit.primitives.elementwise import like, maximum, select
+from tracejit.primitives.higher_order.calls import names_a_function
 from tracejit.primitives.reductions import reduce_max
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -138,8 +139,7 @@ def _run(
         site, primitive = Site(name or equation.primitive.name, equation.source), equation.primitive
         operands, arriving = [x for x, _ in pairs], [_shadow(*pair, fault, site) for pair in pairs]
         if body := called_body(equation):
-            is_composite = "name" in equation.params and not equation.params.get("compiled")
-            inner = name or (equation.params["name"] if is_composite else None)
+            inner = name or (equation.params["name"] if names_a_function(equation.params) else None)
             results, leaving = _run(body, operands, arriving, fault, inner)
         elif primitive.regions:
             widths = [1 + is_float(x) for x in operands]

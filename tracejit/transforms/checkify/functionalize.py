@@ -87,7 +87,7 @@ def _is_library_function(equation: Equation) -> bool:
     """A composite counts as one operation: it may well make a NaN inside that it then discards."""
     if equation.effects or "name" not in equation.params:
         return False
-    is_call = equation.primitive is calls.call and not equation.params["compiled"]
+    is_call = equation.primitive is calls.call and calls.names_a_function(equation.params)
     return is_call or is_composite(equation, equation.params["name"])
 
 

@@ -26,6 +26,7 @@ from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.optimize import algebra
 from tracejit.transforms.optimize.conditional_updates import predicate_updates
 from tracejit.transforms.optimize.invariants import without_invariant_carries
+from tracejit.transforms.optimize.outlining import outline_layers
 from tracejit.transforms.optimize.recognition import recognize_attention
 from tracejit.transforms.optimize.subroutines import repeated_bodies
 from tracejit.transforms.partial_eval import hoist
@@ -43,6 +44,7 @@ def simplify(program: Program, platform: str = "cpu") -> Program:
 
 def _specialized(program: Program, operands: Sequence[Atom], platform: str, keeps_calls: bool) -> Program:
     """The Program simplified for operands of which some are literals, or equal. It keeps all its inputs."""
+    program = outline_layers(program) if keeps_calls else program
     builder = _Simplifier(platform, keeps_calls, repeated_bodies(program) if keeps_calls else frozenset())
     first: dict[Atom, Atom] = {}
     inputs = [

@@ -13,11 +13,11 @@ from tracejit.trace.ir.program import Equation, Program, Var
 from tracejit.trace.sizes import hint
 from tracejit.transforms.caching import cached
 
-_LEAST_CALLS, _LEAST_LENGTH = 4, 16
+LEAST_CALLS, LEAST_LENGTH = 4, 16
 """With fewer calls, or fewer equations in each, inlining them all costs little."""
 _LEAST_PRODUCT = 1024
 """Nothing fuses across a call's edge. That is lost in the time of a product with this many results."""
-_PRODUCTS = (dot_general, convolution, attention, attention_backward)
+PRODUCTS = (dot_general, convolution, attention, attention_backward)
 
 
 def _is_call(equation: Equation) -> bool:
@@ -25,12 +25,12 @@ def _is_call(equation: Equation) -> bool:
 
 
 @cached
-def _is_worth_a_call(body: Program) -> bool:
+def is_worth_a_call(body: Program) -> bool:
     """A body that updates an array is not: a call has no way to do that in its caller's memory."""
     equations = list(body.all_equations())
     if any(x.primitive is indexing.scatter and isinstance(x.inputs[0], Var) for x in equations):
         return False
-    sizes = [hint(y.type.size) for x in equations if x.primitive in _PRODUCTS for y in x.outputs]
+    sizes = [hint(y.type.size) for x in equations if x.primitive in PRODUCTS for y in x.outputs]
     return max(sizes, default=0) >= _LEAST_PRODUCT
 
 
@@ -40,10 +40,10 @@ def repeated_bodies(program: Program) -> frozenset[Program]:
 
     def count(program: Program) -> None:
         for equation in filter(_is_call, program.equations):
-            if (body := equation.params["body"]).length >= _LEAST_LENGTH:
+            if (body := equation.params["body"]).length >= LEAST_LENGTH:
                 counts[body] += 1
-                if counts[body] < _LEAST_CALLS or not _is_worth_a_call(body):
+                if counts[body] < LEAST_CALLS or not is_worth_a_call(body):
                     count(body)
 
     count(program)
-    return frozenset(body for body, n in counts.items() if n >= _LEAST_CALLS and _is_worth_a_call(body))
+    return frozenset(body for body, n in counts.items() if n >= LEAST_CALLS and is_worth_a_call(body))
