@@ -17,7 +17,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.types import ArrayType
+from tracejit.trace.types import ArrayType, remembered
 
 Pair = tuple[Axes, Axes]
 
@@ -40,6 +40,7 @@ def _sizes(x: Any, axes: Axes) -> tuple[int, ...]:
     return tuple(x.shape[axis] for axis in axes)
 
 
+@remembered
 def _dot_type(x: ArrayType, y: ArrayType, contract: Pair, batch: Pair, tf32: bool = False) -> ArrayType:
     require_dtype("dot_general", x, dtypes.ARITHMETIC)
     if x.dtype != y.dtype:

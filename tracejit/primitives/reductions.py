@@ -17,7 +17,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.types import ArrayType
+from tracejit.trace.types import ArrayType, remembered
 
 UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 OPERATIONS: dict[str, Operation] = {
@@ -43,6 +43,7 @@ def _accumulator(combine: str, dtype: np.dtype) -> np.dtype:
     return dtypes.FLOAT64 if dtype in dtypes.FLOATING and combine in ("add", "mul") else dtype
 
 
+@remembered
 def _reduce_type(name: str, x: ArrayType, axes: Axes, combine: str = "max") -> ArrayType:
     require_dtype(name, x, combinable(combine))
     require_axes(name, x, axes)

@@ -17,7 +17,7 @@ from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.sizes import range_length, same, same_shape
 from tracejit.trace.tracing.tracer import zeros
-from tracejit.trace.types import ArrayType, Shape
+from tracejit.trace.types import ArrayType, Shape, remembered
 
 Axes = tuple[int, ...]
 Padding = tuple[tuple[int, int, int], ...]
@@ -123,6 +123,7 @@ transpose: Primitive[Array] = linear(
 )
 
 
+@remembered
 def _broadcast_type(x: ArrayType, shape: Shape, axes: Axes) -> ArrayType:
     result = x.with_shape(shape)
     require_axes("broadcast", result, axes)

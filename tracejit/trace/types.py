@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tracejit.runtime.process.forks import registry_lock
 from tracejit.trace import dtypes
 from tracejit.trace.errors import limits, located
-from tracejit.trace.sizes import Dim, WeakTableKey
+from tracejit.trace.sizes import Dim, WeakTableKey, open_scopes
 
 Shape = tuple[int, ...]
+Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], ArrayType] = weakref.WeakValueDictionary()
 
@@ -67,3 +69,14 @@ class ArrayType:
 
     def __repr__(self) -> str:
         return f"{dtypes.name(self.dtype)}[{','.join(map(repr, self.shape))}]"
+
+
+def remembered(rule: Rule) -> Rule:
+    """A type rule that keeps its recent answers. It always runs for dynamic sizes, as it may add guards."""
+    known = functools.lru_cache(maxsize=1024)(rule)
+
+    @functools.wraps(rule)
+    def infer(*args: Any, **params: Any) -> Any:
+        return (rule if open_scopes else known)(*args, **params)
+
+    return infer  # type: ignore[return-value]

@@ -69,6 +69,8 @@ def restrict(
                 "Pass their values, from .get_value().",
             )
         for number, leaf in enumerate(leaves):
+            if isinstance(leaf, Array) and is_float(leaf):
+                continue
             if isinstance(leaf, np.ndarray):
                 require_supported(leaf, name)
             if not is_array_like(leaf) or not (allow_int or is_float(typeof(leaf))):

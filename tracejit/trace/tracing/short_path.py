@@ -64,6 +64,22 @@ def _placed_key(x: Any) -> tuple[Any, ...]:
     return x.type, x.weakness, residence.accelerator, residence.committed
 
 
+def _key(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+    """None if the call can have no tape."""
+    key: Any = ()
+    placed = on_device.array_class
+    try:
+        for x in args:
+            cls = type(x)
+            if cls is Concrete:
+                key += x.type, x.weakness
+            else:
+                key += (cls, x) if cls is int else _placed_key(x) if cls is placed else _static_key(x)
+        return (*key, *kwargs, *map(_static_key, kwargs.values())) if kwargs else key
+    except TypeError:
+        return None
+
+
 def _recorded(function: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any] | None:
     """A tape, if the arrays are all plain or all on a GPU, and nothing is watching their operations."""
     if config.mesh or any(getattr(config, name) for name in _WATCHFUL):
@@ -78,7 +94,7 @@ def short_path(call: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str,
     """A function of (args, kwargs) that gives what `call` would, or else None."""
     tapes: dict[Hashable, Any] = {}
     """Each is a tape, None if there can be none, or the number of calls so far."""
-    settings, tracing, overridden = None, current_trace.get, overrides.get
+    settings, tracing, overridden, in_quiet = None, current_trace.get, overrides.get, quiet.copy
 
     def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         nonlocal settings
@@ -87,21 +103,17 @@ def short_path(call: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str,
         if config.base is not settings:
             tapes.clear()
             settings = config.base
-        key: Any = ()
-        placed = on_device.array_class
-        try:
-            for x in args:
-                cls = type(x)
-                if cls is Concrete:
-                    key += x.type, x.weakness
-                else:
-                    key += (cls, x) if cls is int else _placed_key(x) if cls is placed else _static_key(x)
-            if kwargs:
-                key += (*kwargs, *map(_static_key, kwargs.values()))
-        except TypeError:
-            return None
+        key: Any
+        if len(args) != 2 or kwargs or type(x := args[0]) is not Concrete:
+            key = _key(args, kwargs)
+        elif (cls := type(y := args[1])) is Concrete:  # most calls are operators
+            key = x.type, x.weakness, y.type, y.weakness
+        else:
+            key = (x.type, x.weakness, int, y) if cls is int else _key(args, kwargs)
         tape = tapes.get(key, 0)
         if type(tape) is int:
+            if key is None:
+                return None
             if len(tapes) >= _KEPT_TAPES:
                 tapes.clear()
             if tape < CALLS_BEFORE_TAPE:
@@ -109,7 +121,7 @@ def short_path(call: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str,
                 return None
             tape = tapes[key] = _recorded(lambda *given: call(given, kwargs), args)
         try:
-            return tape and quiet.copy().run(tape, *args)
+            return tape and in_quiet().run(tape, *args)
         except Exception:  # the call itself will raise, and name the user's present line
             return None
 
