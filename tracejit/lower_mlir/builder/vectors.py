@@ -36,6 +36,16 @@ def extract(x: Value, lane: int) -> Value:
     return x.code.define(f"vector.extract {x.name}[{lane}] : {type_name(x.dtype)} from {x.type}", x.dtype)
 
 
+def from_lanes(lanes: Sequence[Value]) -> Value:
+    code, dtype, width = lanes[0].code, lanes[0].dtype, len(lanes)
+    vector = code.constant(0, dtype, width)
+    for n, x in enumerate(lanes):
+        vector = code.define(
+            f"vector.insert {x.name}, {vector.name}[{n}] : {x.type} into {vector.type}", dtype, width
+        )
+    return vector
+
+
 def shuffle(x: Value, lanes: Sequence[int], y: Value | None = None) -> Value:
     """Lanes of x, and past its padding those of y. The last one chosen fills the result's padding."""
     y, chosen = x if y is None else y, [*lanes, *[lanes[-1]] * (padded(len(lanes)) - len(lanes))]

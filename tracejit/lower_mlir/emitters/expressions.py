@@ -26,8 +26,18 @@ from tracejit.kernels.ir.steps import Buffer, Load
 from tracejit.kernels.math import expand
 from tracejit.lower_mlir.builder import INT32, Builder, Cell, Value, padded
 from tracejit.lower_mlir.builder.types import in_memory
-from tracejit.lower_mlir.builder.vectors import any_lane, iota, reordered, rsqrt14, shuffle, splat
+from tracejit.lower_mlir.builder.vectors import (
+    any_lane,
+    extract,
+    from_lanes,
+    iota,
+    reordered,
+    rsqrt14,
+    shuffle,
+    splat,
+)
 from tracejit.lower_mlir.emitters.scopes import Scope
+from tracejit.runtime.native.target import Target
 from tracejit.trace.sizes import (
     is_dynamic,
     known_at_most,
@@ -37,6 +47,9 @@ from tracejit.trace.sizes import (
 
 Pointers = Callable[[Buffer], str]
 """Gives the address of each buffer."""
+
+_SEPARATE_LANES = 16
+"""A wider vector of strided elements would be too much code, as an access for each."""
 
 
 @dataclasses.dataclass
@@ -54,9 +67,11 @@ class ExpressionWriter:
     """Each method takes the scope that holds the insertion point, and may hoist to one around it."""
 
     def __init__(
-        self, pointer: Pointers, alignments: dict[str, int] | None = None, least_masked_bytes: int = 1
+        self, pointer: Pointers, alignments: dict[str, int] | None = None, target: Target | None = None
     ) -> None:
-        self.pointer, self.least_masked_bytes = pointer, least_masked_bytes
+        """With a CPU as the `target`, it avoids the masked and scattered accesses that are slow there."""
+        self.pointer, self.least_masked_bytes = pointer, target.least_masked_bytes if target else 1
+        self.most_separate_lanes = _SEPARATE_LANES if target and not target.has_avx512 else 0
         self.alignments = {} if alignments is None else alignments
         """The pointers that are known to be aligned, for a target that needs to know."""
         self.cached: dict[Expr, CachedRow] = {}
@@ -208,6 +223,15 @@ class ExpressionWriter:
             return code.address(pointer, self.value(scope, offset, width), dtype)
         return code.address(pointer, self.value(scope, in_32_bits(offset), width), dtype)
 
+    def _separate_lanes(
+        self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr, width: int
+    ) -> list[str]:
+        """Each lane's address, if they are evenly spaced. LLVM would extract them from a vector."""
+        if (stride := self._stride(scope, offset)) is None or width > self.most_separate_lanes:
+            return []
+        first = self.address(scope, pointer, dtype, offset)
+        return [scope.code.address(first, lane * stride, dtype) for lane in range(width)]
+
     def _copied_lanes(self, scope: Scope, dtype: np.dtype) -> Value | None:
         """In a dynamic loop's tail, the lanes that are inside, if the target cannot mask such elements."""
         return scope.vector.inside if scope.vector and dtype.itemsize < self.least_masked_bytes else None
@@ -234,6 +258,9 @@ class ExpressionWriter:
             backward, last = range(width - 1, -1, -1), self.address(scope, pointer, dtype, offset, 1 - width)
             return shuffle(code.load(last, dtype, width, shuffle(mask, backward)), backward)
         if stride is None or mask is not None or is_dynamic(stride) or abs(stride) > code.max_shuffled_stride:
+            if mask is None and (separate := self._separate_lanes(scope, pointer, dtype, offset, width)):
+                lanes_read = [code.load(address, in_memory(dtype)) for address in separate]
+                return code.from_memory(from_lanes(lanes_read), dtype)
             addresses = self._lane_addresses(scope, pointer, dtype, offset, width)
             return code.load(addresses, dtype, width, mask, gather=True)
         back = max(-stride * (width - 1), 0)
@@ -255,6 +282,10 @@ class ExpressionWriter:
         elif stride == -1 and mask is None:
             backward = reordered(code.to_memory(value), range(width - 1, -1, -1), width)
             code.store(backward, self.address(scope, pointer, dtype, offset, 1 - width))
+        elif mask is None and (separate := self._separate_lanes(scope, pointer, dtype, offset, width)):
+            value = code.to_memory(value)
+            for lane, address in enumerate(separate):
+                code.store(extract(value, lane), address)
         else:
             code.store(value, self._lane_addresses(scope, pointer, dtype, offset, width), mask, scatter=True)
 

@@ -46,7 +46,7 @@ def roots_of(stores: Sequence[Store]) -> list[Expr]:
 class LoopWriter:
     def __init__(self, pointer: Pointers, target: Target, reduces: bool = True) -> None:
         """Without `reduces`, the stores hold no reduction, and no time is spent looking for one."""
-        self.expressions = ExpressionWriter(pointer, least_masked_bytes=target.least_masked_bytes)
+        self.expressions = ExpressionWriter(pointer, target=target)
         self.target, self.reduces = target, reduces
         self.masks: Callable[[Buffer], Value | None] = lambda buffer: None
         """Inside a vectorized `scan`: the lanes in which a buffer may be written."""
