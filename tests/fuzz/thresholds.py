@@ -210,6 +210,7 @@ THRESHOLDS = {
             "_BLOCK_ROW_BYTES": 16,
             "_MAX_CONTRACTION": 16,
             "_STRIP_BYTES": 2048,
+            "_DISTANT_BYTES": 64,
             "_PITCH_BYTES": 256,
             "_SMALL_RESULT": 200,
             "_MAX_PARTS": 4,
@@ -276,6 +277,10 @@ THRESHOLDS = {
     ),
     "numpy.indexing.reading": ("indices are joined in groups", {"_JOINED": 2}),
     "numpy.linalg.implementations.inline": ("unrolled or LAPACK", {"LARGEST": 2, "LARGEST_COMPLEX": 1}),
+    "numpy.statistics.histograms": (
+        "equal bins are computed",
+        {"_SEARCHED_BINS": 1, "_SEARCHED_ELEMENTS": 1},
+    ),
     "numpy.sorting.sets": ("comparing or sorting", {"_MOST_COMPARED": 2, "_MOST_KEYS": 1}),
     "numpy.signals.convolution": ("unrolled taps", {"_UNROLLED_TAPS": 2}),
     "numpy.sort_primitives.algorithms": (
@@ -305,7 +310,7 @@ THRESHOLDS = {
 FIXED = {
     "codes": "END ZERO MASKED DENSE CLEAN GIVEN _FIRST_SITE OUTSIDE NO_FAILURE _BIAS _MASK _ASSEMBLY "
     "_OBJECT _LESS_OPTIMIZED _POSITION_INDEPENDENT _SMALL_CODE _RETURN_STATUS SUBROUTINE _HEADER _FLOAT32 "
-    "_ROW "
+    "_ROW _ROUNDINGS _SEPARATE_LANES "
     "_FLOAT64 _TF32 _DEFAULT_ALGORITHM _RIGHT _LOWER _FULL_PRECISION_REDUCTIONS",
     "facts of the hardware": "WARP BLOCK SHARED_BYTES _MAX_BLOCKS _THREADS MAX_WIDTH MIN_LANES "
     "OLDEST_CAPABILITY OLDEST_DRIVER _SECTOR_BYTES ACCESS_BYTES CACHE_LINE _GLOBAL _SHARED AMPERE "

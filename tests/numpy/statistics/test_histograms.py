@@ -1,6 +1,7 @@
 """Histograms agree with NumPy's."""
 
 import numpy as np
+import pytest
 
 import tracejit
 import tracejit.numpy as tnp
@@ -54,3 +55,23 @@ def test_errors():
         np.histogram2d(x, e) => ValueError one length; np.histogramdd(p, (1, 2)) => ValueError 3 dimensions
     """
     refuses(table, ARRAYS)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [(0, 1), (-3.3, 7.1), (-1e-3, 0), (1e6, 1e6 + 1), (1e4, 1e4 + 40), (1, 1 + 1e-14), (-3e38, 3e38)],
+)
+def test_many_equal_bins_hold_what_their_edges_say(dtype, low, high):
+    """Values lie on and beside each edge. The narrowest bins have edges that coincide."""
+    count = lambda x: tnp.histogram(x, 100, (low, high) if dtype(low) < dtype(high) else (0, 2))
+    edges = np.asarray(count(np.zeros(1, dtype))[1])
+    near = [edges, np.nextafter(edges, -np.inf), np.nextafter(edges, np.inf), [np.nan, np.inf, -np.inf]]
+    x = np.resize(np.concatenate(near).astype(dtype), 30_000)
+    for counts, edges in count(x), jit(count)(x), [y[1] for y in vmap(count)(np.stack([x, x]))]:
+        np.testing.assert_array_equal(counts, np.histogram(x[np.isfinite(x)], np.asarray(edges))[0])
+
+
+def test_two_histograms_of_one_array_find_its_bins_once():
+    both = lambda x: [tnp.histogram(x, 1000)[0], tnp.histogram(x, 1000, weights=x)[0]]
+    assert str(tracejit.explain(both, np.ones(50_000)).plan).count("Branch") == 1

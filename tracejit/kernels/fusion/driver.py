@@ -67,6 +67,7 @@ class _Walk:
         self.fuse_once, self.isolated = fuse_once, isolated
         """Values that no kernel both computes and uses."""
         self.steps: list[FusionGroup | Step] = []
+        self.updates: dict[Atom, int] = {}
 
     def run(self) -> StepBlock:
         program, stored = self.analysis.program, self.stored
@@ -108,6 +109,7 @@ class _Walk:
         reason: Reason | None
         if primitive in (indexing.scatter, compensated_scatter):
             reason, group = Reason.OWN_LOOPS, self._scatter(equation)
+            self.updates[analysis.base(equation.inputs[0])] = len(self.steps) - 1
         elif primitive is reductions.cumulative:
             reason, group = Reason.OWN_LOOPS, self._cumulative(equation)
         elif result in self.isolated:
@@ -121,7 +123,7 @@ class _Walk:
         else:
             reason = Reason.STORED_ANYWAY
             if result not in self.stored.deadlines:
-                reason = heuristics.why_not_inlined(analysis, equation, requests)
+                reason = heuristics.why_not_inlined(analysis, equation, requests, self.updates)
             if reason is None:
                 for request in requests:
                     self.inliner.inline(equation, request)

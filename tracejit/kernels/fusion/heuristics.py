@@ -64,13 +64,20 @@ def precedes_update(analysis: Analysis, equation: Equation) -> bool:
 
 
 @estimating
-def why_not_inlined(analysis: Analysis, equation: Equation, requests: Collection[Request]) -> Reason | None:
-    """None if the equation should be computed wherever it is wanted. See also `misfit`, for one request."""
+def why_not_inlined(
+    analysis: Analysis, equation: Equation, requests: Collection[Request], updates: Mapping[Atom, int]
+) -> Reason | None:
+    """None if the equation should be computed wherever it is wanted. See also `misfit`, for one request.
+
+    `updates` has the number of the first step that updates each array. Earlier steps have greater ones.
+    """
     (result,), primitive = equation.outputs, equation.primitive
     if primitive is views.reshape:
         return None
     if precedes_update(analysis, equation):
-        return Reason.READ_BEFORE_UPDATE
+        update = updates.get(analysis.base(equation.inputs[0]))
+        if update is None or any(request.group.number <= update for request in requests):
+            return Reason.READ_BEFORE_UPDATE
     if any(misfit(analysis, equation, request) for request in requests):
         return Reason.STORED_ANYWAY
     if equation.inputs and is_too_deep([position for request in requests for position in request.at]):

@@ -15,7 +15,7 @@ from tracejit.numpy.conversion import asarray
 from tracejit.numpy.elementwise import logic
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
-from tracejit.numpy.indexing.selection import index_operand
+from tracejit.numpy.indexing.selection import index_operand, take
 from tracejit.numpy.indexing.updates import write
 from tracejit.numpy.manipulation.joining import stack
 from tracejit.numpy.manipulation.shapes import flip, ravel
@@ -23,13 +23,22 @@ from tracejit.numpy.operands import ArrayLike, as_float, broadcast_in_dim, cast,
 from tracejit.numpy.reducing.reductions import in_accumulator_dtype
 from tracejit.numpy.sorting.searching import searchsorted
 from tracejit.primitives.elementwise import require_dtype
+from tracejit.primitives.higher_order import control
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
 from tracejit.trace.observation import tell
+from tracejit.trace.rewriter import stage
+from tracejit.trace.sizes import hint
 from tracejit.trace.tracing.tracer import Tracer, full
+
+_SEARCHED_BINS, _SEARCHED_ELEMENTS = 16, 20_000
+"""With more equal bins and elements than these, arithmetic finds the bins much sooner than a search."""
+_ROUNDINGS = 32
+"""Bins that are this many roundings of their edges wide keep that arithmetic within one bin."""
 
 
 def _samples(name: str, a: Any) -> Array:
@@ -90,8 +99,40 @@ def _edges(name: str, x: Array, bins: Any, limits: Any) -> Array:
     return cast_like(where(steps == count, high, low + steps * ((high - low) / count)), x)
 
 
+def _searched(edges: Array, x: Array) -> list[Array]:
+    return [searchsorted(edges[1:-1], x, "right")]
+
+
+def _estimated(edges: Array, x: Array) -> list[Array]:
+    """By arithmetic, which rounding may leave one bin away."""
+    count, (low, high) = edges.size - 1, (cast(edges[n], dtypes.FLOAT64) for n in (0, -1))
+    near = cast((cast(x, dtypes.FLOAT64) - low) * (count / (high - low)), dtypes.INT32).clip(0, count - 1)
+    below, above = x < take(edges, near, mode="clip"), x >= take(edges, near + 1, mode="clip")
+    return [cast(where(below, near - 1, where(above, near + 1, near)).clip(0, count - 1), dtypes.INT64)]
+
+
+def _bin_of(x: Array, edges: Array, are_equal: bool) -> Array:
+    """For an element outside the edges it may be any."""
+    if not are_equal or not _SEARCHED_BINS < edges.size < 2**31 or hint(x.size) < _SEARCHED_ELEMENTS:
+        return _searched(edges, x)[0]
+    low, high, limits = edges[0], edges[-1], np.finfo(x.dtype)
+    width, largest = (high - low) / (edges.size - 1), where(-low > high, -low, high)
+    are_apart = (width > _ROUNDINGS * (limits.eps * largest + limits.tiny)) & (high - low < math.inf)
+    if not isinstance(are_apart, Tracer):
+        return (_estimated if are_apart else _searched)(edges, x)[0]
+    branches = tuple(
+        stage(method, [edges.type, x.type], UNKNOWN_SOURCE) for method in (_searched, _estimated)
+    )
+    return control.cond(cast(are_apart, dtypes.INT64), edges, x, branches=branches)[0]
+
+
 def _count(
-    name: str, columns: Sequence[Array], edges: Sequence[Array], weights: Any, density: bool | None
+    name: str,
+    columns: Sequence[Array],
+    edges: Sequence[Array],
+    bins: Sequence[Any],
+    weights: Any,
+    density: bool | None,
 ) -> Array:
     if weights is not None and shape_of(to_array(weights, name)) != columns[0].shape:
         raise located(
@@ -99,8 +140,8 @@ def _count(
         )
     shape = tuple(bounds.size - 1 for bounds in edges)
     cell, inside = asarray(0), asarray(True)
-    for x, bounds, size in zip(map(ravel, columns), edges, shape):
-        cell = cell * size + searchsorted(bounds[1:-1], x, "right")
+    for x, bounds, given, size in zip(map(ravel, columns), edges, bins, shape):
+        cell = cell * size + _bin_of(x, bounds, not is_sequence(given))
         inside = inside & (x >= bounds[0]) & (x <= bounds[-1])
     amounts = None if weights is None else ravel(weights)
     amounts = widened(amounts) if amounts is not None and density else amounts  # their total may be large
@@ -128,7 +169,7 @@ def histogram(
     """
     x = _samples("histogram", a)
     edges = _edges("histogram", x, bins, range)
-    return _count("histogram", [x], [edges], weights, density), edges
+    return _count("histogram", [x], [edges], [bins], weights, density), edges
 
 
 def _joint(
@@ -144,7 +185,7 @@ def _joint(
             f"but got {bins!r} and {limits!r}.",
         )
     edges = [_edges(name, *arguments) for arguments in zip(columns, bins, limits)]
-    return _count(name, columns, edges, weights, density), edges
+    return _count(name, columns, edges, bins, weights, density), edges
 
 
 def histogramdd(

@@ -93,6 +93,9 @@ def integer_bounds(b: EquationBuilder, x: Atom, depth: int = _BOUNDS_DEPTH) -> t
     lows, highs = zip(*[integer_bounds(b, operand, depth - 1) for operand in operands])
     if equation.primitive is elementwise.remainder:
         return (0, highs[1] - 1) if known_at_most(1, lows[1]) else whole
+    if equation.primitive is elementwise.bitwise_and:
+        masks = [high for low, high in zip(lows, highs) if known_at_most(0, low)]
+        return (0, min(masks, key=hint)) if masks else whole
     low, high = _BOUNDED[equation.primitive](lows, highs)
     return (low, high) if known_at_most(whole[0], low) and known_at_most(high, whole[1]) else whole
 
@@ -354,6 +357,7 @@ def _product_bounds(lows: Sequence[int], highs: Sequence[int]) -> tuple[int, int
 
 _BOUNDED: dict[Any, Any] = {
     **dict.fromkeys((views.iota, reductions.argmax, reductions.argmin, elementwise.remainder)),
+    elementwise.bitwise_and: None,
     elementwise.convert: lambda lows, highs: (lows[0], highs[0]),
     elementwise.select: lambda lows, highs: (_lowest(lows), _highest(highs)),
     elementwise.add: lambda lows, highs: (sum(lows), sum(highs)),

@@ -180,6 +180,10 @@ class TiledMatmul(MatmulView):
             vectors = [
                 code.load(code.address(factors, n, dtype), dtype, min(lanes, width - n)) for n in starts
             ]
+            if self.tiling.streams_right:
+                later = code.address(factors, self.tiling.contraction.size * right.contraction_stride, dtype)
+                for shift in range(0, width * dtype.itemsize, CACHE_LINE):
+                    code.prefetch(code.address(later, shift))
             vectors = [widened(x, lanes) for x in vectors]
             factors = self.packer.offset(code, left.address, (k, left.contraction_stride))
             for row, line in zip(rows, lines):

@@ -19,6 +19,8 @@ _MAX_CONTRACTION = 1024
 """The longest run of additions into one accumulator, which bounds its rounding error."""
 _STREAMED_CONTRACTION = 16
 """The rows of an uncached right operand that are read in place at once, which hardware can prefetch."""
+_DISTANT_BYTES = 16 << 20
+"""A larger operand comes from memory, which would be idle while a second strip reads it from the cache."""
 _STRIP_BYTES = 24 * 1024
 """A packed strip of the left operand leaves some of the L1 cache free."""
 _PITCH_BYTES = 1792
@@ -75,6 +77,8 @@ class Tiling:
     block_rows: int
     in_place: bool
     """Whether the right operand is read where it lies, and not packed."""
+    streams_right: bool
+    """Whether each of its blocks then prefetches the next."""
 
     def cycles(self, rows: int) -> float:
         """For one step of the contraction, over all tiles."""
@@ -117,7 +121,7 @@ def choose_tiling(view: MatmulView, target: Target) -> Tiling:
         is_windows = len(column_parts) > 1 and not needs_no_gather(offsets, view.column, tile_columns)
         length = min(length, cache // _WINDOW_ROW_BYTES) if is_windows and not packs_left else length
         # Packing pays when several strips use a panel, unless the operand is nearly one already.
-        in_place = False
+        in_place = streams = False
         if (
             strides
             and strides[1] == 1
@@ -126,8 +130,9 @@ def choose_tiling(view: MatmulView, target: Target) -> Tiling:
         ):
             narrow = 0 < strides[0] <= 2 * tile_columns and (strides[0] % lanes == 0 or strides[0] < lanes)
             in_place = narrow or rows <= 2 * tile_rows
-            if in_place and not narrow and view.contraction.size * view.column.size * itemsize > cache:
-                length = _STREAMED_CONTRACTION
+            nbytes = view.contraction.size * view.column.size * itemsize
+            if in_place and not narrow and nbytes > cache:
+                length, streams = _STREAMED_CONTRACTION, rows > tile_rows and nbytes > _DISTANT_BYTES
         contraction = Blocking.of(view.parts[view.contraction], length, 16)  # whole vectors on every target
         # Smaller blocks leave room in the cache, but a left operand that is packed is packed for each.
         limit = cache // ((2 if packs_left else _BLOCK_SHARE) * contraction.size * itemsize)
@@ -137,7 +142,7 @@ def choose_tiling(view: MatmulView, target: Target) -> Tiling:
         columns = Blocking.of(column_parts, max(limit, tile_columns), tile_columns, lanes)
         most_rows = _MAX_BLOCK_SIDE if contraction.count == 1 else _MAX_SUMMED_ROWS
         block_rows = even_size(rows, most_rows, tile_rows)
-        return Tiling(tile_rows, tile_columns, lanes, contraction, columns, block_rows, in_place)
+        return Tiling(tile_rows, tile_columns, lanes, contraction, columns, block_rows, in_place, streams)
 
     def cost(tiling: Tiling) -> float:
         is_full = (tiling.tile_rows + 1) * (tiling.tile_columns // lanes) + 1 == target.registers
