@@ -111,7 +111,14 @@ THRESHOLDS = {
     "kernels.lowering": ("a matmul is tiled", {"_TILED_SIDE": 2, "_TILED_CONTRACTION": 1, "_TILED_WORK": 8}),
     "kernels.loops.nests": (
         "the width of vectors; transposing copies",
-        {"LONG_AXIS": 5, "_MAX_TRANSPOSED": 1, "_LIGHT_LOOP": 3, "_HEAVY_LOOP": 8},
+        {
+            "LONG_AXIS": 5,
+            "_MAX_TRANSPOSED": 1,
+            "_LIGHT_LOOP": 3,
+            "_HUGE_LOOP": 60,
+            "_INTERLEAVED_POINTS": 16,
+            "_HEAVY_LOOP": 8,
+        },
     ),
     "kernels.loops.normalize": (
         "unrolling and peeling",

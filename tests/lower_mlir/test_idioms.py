@@ -164,3 +164,43 @@ def test_a_swapped_carry_is_copied_back_only_after_an_odd_number_of_steps(steps,
         return lax.fori_loop(0, steps, lambda _, a: STENCILS["its neighbours"](a, a)[0], a)
 
     agree(smooth, rng.normal(size=(40, 40)) / 9, tolerance=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int16, np.float32, np.float64])
+def test_a_column_is_read_and_written_without_gathers(dtype):
+    def f(x, j):
+        return x.at[:, j].set(tnp.maximum(x[:, j + 1], x[:, j + 2]))
+
+    x = (rng.normal(size=(13, 11)) * 2).astype(np.int16).astype(dtype)
+    agree(f, x, 3)
+    assert "masked.gather" not in tj.explain(f, x, 3, target="avx2").mlir
+
+
+def test_a_read_that_ends_before_an_update_is_not_copied():
+    def f(x):
+        return lax.fori_loop(1, 20, lambda i, x: x.at[i, 0].set(tnp.tanh(x[i] @ x[i - 1])), x)
+
+    (loop,) = (x for x in all_steps(agree(f, rng.normal(size=(20, 40))).plan.block) if isinstance(x, Loop))
+    assert not any(y.size == 40 for x in loop.body.steps for y in x.results)
+    assert not loop.swaps
+
+
+def test_a_masked_integer_needs_no_index_check():
+    plan = agree(lambda x, n: x[n & 7], rng.normal(size=8), np.arange(-20, 20)).plan
+    assert "HostCall" not in str(plan)
+
+
+def test_a_long_chain_runs_two_vectors_at_once_on_large_arrays():
+    def width(size):
+        chain = lambda x: tnp.sin(tnp.exp(tnp.tanh(tnp.log(x))))
+        return "<16 x float>" in tj.explain(chain, np.ones(size, np.float32), target="avx2").llvm
+
+    assert width(100_000) and not width(1000)
+
+
+def test_a_few_rows_prefetch_a_matrix_that_comes_from_memory():
+    def prefetches(length):
+        x, w = (tj.ShapeDtypeStruct(shape, np.float32) for shape in [(8, length), (length, 2000)])
+        return tj.explain(tnp.matmul, x, w, target="avx2").mlir.count("prefetch")
+
+    assert prefetches(30_000) > prefetches(1000) + 1

@@ -27,6 +27,10 @@ LONG_AXIS = 16
 _LIGHT_LOOP, _HEAVY_LOOP = 10, 80
 """Up to these costs, a loop's body leaves registers for vectors that are four times, or twice, as wide."""
 
+_HUGE_LOOP, _INTERLEAVED_POINTS = 2000, 8192
+"""A heavier body is a chain so long that the processor cannot overlap its steps. Up to this cost, and
+with this many points, two vectors side by side repay their spills and their time to compile."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Nest:
@@ -79,6 +83,7 @@ class _Work:
         itemsize = max(
             (dtype.itemsize for dtype, count in counts if _NEGLIGIBLE_SHARE * count >= most), default=4
         )
+        self.updates = any(store.mode is StoreMode.UPDATE for store in stores)
         self.lanes = target.vector_bytes // itemsize
 
     def _share(self, axis: Expr) -> float:
@@ -116,8 +121,11 @@ class _Work:
         """A vector of several registers hides the latency of a `chained` sum, and a light loop's overhead."""
         weight = sum(x.op.cost for x in self.nodes if axis in x.axes)
         accumulators = sum(isinstance(x, Reduce) for x in self.nodes if axis in x.axes)
-        if self.strided(axis) or weight > _HEAVY_LOOP:
+        if self.strided(axis):
             registers = 1
+        elif weight > _HEAVY_LOOP:
+            is_long = weight <= _HUGE_LOOP and max(map(_points, self.loops.values())) >= _INTERLEAVED_POINTS
+            registers = 2 if is_long and not self.updates else 1
         else:
             registers = 4 if chained and weight <= _LIGHT_LOOP and accumulators <= 2 else 2
         return min(self.lanes * registers, MAX_WIDTH if is_dynamic(axis.size) else min(axis.size, MAX_WIDTH))

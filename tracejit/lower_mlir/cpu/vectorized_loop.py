@@ -16,7 +16,7 @@ from tracejit.kernels.ir.plan import BufferPlan, Storage
 from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, all_steps
 from tracejit.kernels.loops.nests import Nest, row_axes
 from tracejit.kernels.loops.normalize import in_lanes, normalize
-from tracejit.lower_mlir.builder import Value
+from tracejit.lower_mlir.builder import INT32, Value
 from tracejit.lower_mlir.builder.vectors import any_lane, iota, reduce_lanes, splat
 from tracejit.lower_mlir.cpu.module import CpuModule, TaskArguments
 from tracejit.lower_mlir.cpu.runtime_calls import HOST_CALL_WORK, CpuControl
@@ -41,6 +41,7 @@ class VectorizedLoop(CpuControl):
         self.context = self.arguments("context")
         kernels = [step for step in all_steps(loop.body) if isinstance(step, Kernel)]
         itemsize = max([x.dtype.itemsize for k in kernels for x in k.results if x.dtype != INDEX] + [4])
+        self.sign = INDEX if itemsize >= INDEX.itemsize else INT32
         registers = 2 if sum(len(k.nodes) for k in kernels) <= _DOUBLED_NODES else 1
         most = 1 << hint(loop.length).bit_length() - 1
         self.width = min(registers * module.target.vector_bytes // itemsize, most)
@@ -124,7 +125,13 @@ class VectorizedLoop(CpuControl):
         return 2 * sum(hint(index.extent(x.axes)) for x in kernel.nodes)  # a vector may take two registers
 
     def active(self, condition: Value) -> Value:
-        return condition if self.mask is None else self.mask & condition
+        """Without mask registers, LLVM packs a mask into bytes between basic blocks, unless it is a sign."""
+        condition = condition if self.mask is None else self.mask & condition
+        if self.module.target.has_avx512:
+            return condition
+        return (
+            self.code.select(condition, *(self.code.constant(n, self.sign, self.width) for n in (-1, 0))) < 0
+        )
 
     @contextlib.contextmanager
     def masked(self, step: Loop | Branch, condition: Value) -> Iterator[None]:
