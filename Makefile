@@ -4,10 +4,11 @@ DEVICE ?= gpu
 NOTEBOOKS ?= notebooks/*.ipynb
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
+STANDALONE := --ignore=tests/libraries --ignore=tests/notebooks --ignore=tests/peers --ignore=tests/sharding
 # Recipes find the ptxas of NVIDIA's wheel before any other.
 export PATH := $(CURDIR)/.venv/cuda-tools:$(PATH)
 
-.PHONY: help demo models notebook notebook-outputs test test-notebooks test-peers test-libraries test-mpi test-gpu test-ptx ptxas lint api-reference check-release bench bench-report bench-libraries bench-sparse bench-jacobians bench-scaling bench-production bench-ranks bench-gpu fuzz
+.PHONY: help demo models notebook notebook-outputs test test-sweeps test-notebooks test-peers test-libraries test-mpi test-gpu test-ptx ptxas lint api-reference check-release bench bench-report bench-libraries bench-sparse bench-jacobians bench-scaling bench-production bench-ranks bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -16,7 +17,8 @@ help:
 	@echo "make models         download ResNet-50 and GPT-2, and run them beside the transformers library"
 	@echo "make notebook       open the notebooks in JupyterLab"
 	@echo "make notebook-outputs  run the notebooks, and save their outputs (needs Graphviz for the pictures)"
-	@echo "make test           run the tests that need neither JAX nor PyTorch"
+	@echo "make test           run the tests that need neither JAX nor PyTorch, except the sweeps"
+	@echo "make test-sweeps    run those: every dtype, target and vector width, accuracy, and huge inputs"
 	@echo "make test-notebooks  install JAX's libraries, run the notebooks, and test tracejit in an IPython kernel"
 	@echo "make test-peers     install JAX and PyTorch, and run the tests that compare against them"
 	@echo "make test-libraries  install JAX's libraries, and run a job in each on JAX and on tracejit"
@@ -58,7 +60,10 @@ notebook-outputs: .venv/installed-notebook .venv/installed-libraries
 # Many tests start Python, which under PYTHONDONTWRITEBYTECODE would compile the package each time.
 test: .venv/installed-test
 	$(BIN)/python -m compileall -q tracejit
-	$(PYTEST) --ignore=tests/libraries --ignore=tests/notebooks --ignore=tests/peers --ignore=tests/sharding $(ARGS)
+	$(PYTEST) $(STANDALONE) -m "not sweep" $(ARGS)
+
+test-sweeps: .venv/installed-test
+	$(PYTEST) $(STANDALONE) -m sweep $(ARGS)
 
 test-notebooks: .venv/installed-test .venv/installed-notebook .venv/installed-libraries
 	$(BIN)/python -m pytest tests/notebooks $(ARGS)

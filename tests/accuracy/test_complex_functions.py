@@ -92,6 +92,7 @@ def is_accurate(got, exact, sensitivity, info):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.sweep
 def test_values_and_derivatives(name):
     function, domains, exact = FUNCTIONS[name]
     three = lambda z: (function(z), slope(function)(z), slope(slope(function))(z))

@@ -14,6 +14,7 @@ ROWS = [*elementary_rows.ROWS, *network_rows.ROWS]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=str)
+@pytest.mark.sweep
 def test_values_and_derivatives(row):
     if DENSITY > 1:
         check(row)

@@ -308,6 +308,7 @@ CHECKS = {
 
 
 @pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.sweep
 def test_the_distribution(name):
     CHECKS[name]()
 

@@ -40,6 +40,7 @@ def quick(row):
     ROWS if DENSITY > 1 else [quick(row) for row in ROWS if is_usual(row)],
     ids=str,
 )
+@pytest.mark.sweep
 def test_values_and_derivatives(row):
     check(row)
 

@@ -187,6 +187,7 @@ def test_a_failed_save_leaves_the_old_file(path):
         assert loaded(damage.X, 2)["y"] == damage.intact()[1]["y"]
 
 
+@pytest.mark.sweep
 def test_more_than_two_gigabytes_of_weights(tmp_path):
     path, rows = tmp_path / "large.tracejit", 2**21 + 3
     table = np.zeros((rows, 256), np.float32)

@@ -15,12 +15,14 @@ from tests.kernels.math import test_ulp as ulp
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.sweep
 def test_random_program(gpu, seed):
     checks.check(seed, gpu.device)
     assert gpu.calls["download"] or not any(x.size for x in checks.build(seed)[0].interpreted())
 
 
 @pytest.mark.parametrize(("name", "dtype"), ulp.CASES)
+@pytest.mark.sweep
 def test_elementary_function_over_its_whole_range(gpu, name, dtype):
     ulp.test_error_over_the_whole_range(name, dtype)
     assert gpu.calls["launch"]
@@ -47,6 +49,7 @@ def test_the_digits_demo_trains_as_on_the_cpu(gpu):
 
 @needs_ptxas
 @pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.sweep
 def test_the_benchmark_spills_no_registers(name, assembled_capability):
     capability = assembled_capability
     function, inputs = WORKLOADS[name](tracejit)

@@ -12,6 +12,7 @@ assert {row.name for row in TABLE} >= SOME
 
 
 @for_rows()
+@pytest.mark.sweep
 def test_every_dtype_with_special_values(gpu, row):
     check(special_trials(row, row.dtypes), beyond_tolerance(row), ways=["jit"])
     assert gpu.calls["launch"] or row.name == "callback"
@@ -24,6 +25,7 @@ def test_shapes(gpu, row):
 
 
 @for_rows()
+@pytest.mark.sweep
 def test_eagerly(gpu, row):
     check(trials_of(row, [rows.SMALL], [usual_dtype(row)]), beyond_tolerance(row), ways=["eager"])
 

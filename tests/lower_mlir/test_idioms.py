@@ -192,7 +192,7 @@ def test_a_masked_integer_needs_no_index_check():
 
 def test_a_long_chain_runs_two_vectors_at_once_on_large_arrays():
     def width(size):
-        chain = lambda x: tnp.sin(tnp.exp(tnp.tanh(tnp.log(x))))
+        chain = lambda x: tnp.exp(tnp.tanh(tnp.log(tnp.exp(tnp.tanh(tnp.log(x))))))
         return "<16 x float>" in tj.explain(chain, np.ones(size, np.float32), target="avx2").llvm
 
     assert width(100_000) and not width(1000)

@@ -32,6 +32,7 @@ def with_peak(function, *args):
         tracemalloc.stop()
 
 
+@pytest.mark.sweep
 def test_an_eager_sum_is_not_widened_whole():
     x, _, values = marked(LONG)
     total, peak = with_peak(tnp.sum, x)

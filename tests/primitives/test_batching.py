@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pytest
 
 from tests.primitives import rows
 from tests.primitives.table import for_rows
@@ -29,6 +30,7 @@ def batched_trials(row, shape, lanes):
 
 
 @for_rows()
+@pytest.mark.sweep
 def test_every_pattern_of_mapped_operands(row):
     check(list(batched_trials(row, (2, 4, 3), lanes=5)), beyond_tolerance(row))
 

@@ -104,6 +104,7 @@ def test_first_order(row):
 
 
 @smooth_rows
+@pytest.mark.sweep
 def test_second_order(row):
     """Both modes of both modes: the trial of the first order is itself the function to differentiate."""
     rng, trials = generator(row), []

@@ -56,6 +56,7 @@ def test_scalars_of_every_dtype(row):
 
 
 @for_rows()
+@pytest.mark.sweep
 def test_large_arrays_on_several_threads(row):
     trials = trials_of(row, [rows.LARGE], [usual_dtype(row)])
     with tracejit.config.override(num_threads=3):

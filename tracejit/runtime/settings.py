@@ -155,9 +155,7 @@ class Config:
 
     def __getattr__(self, name: str) -> Any:
         _setting(name, AttributeError)
-        reader = _reader(name)
-        setattr(Config, name, property(reader))  # which is several times quicker to find
-        return reader(self)
+        return _reader(name)(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "base":
@@ -196,5 +194,8 @@ class Config:
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{name}={value!r}' for name, value in self.values().items())})"
 
+
+for _name in SETTINGS:  # several times quicker to read than through `__getattr__`
+    setattr(Config, _name, property(_reader(_name)))
 
 config = Config()

@@ -60,6 +60,7 @@ def compare(gpu, arrays, bias=None, mask=None, causal=None, fill=-np.inf):
     ],
     ids=["whole tiles", "ragged", "float64", "one query", "long values", "long keys"],
 )
+@pytest.mark.sweep
 def test_values_and_gradients(gpu, sizes, dtype, causal):
     compare(gpu, operands(*sizes, dtype), causal=causal)
 
@@ -170,6 +171,7 @@ def test_explain_lists_the_attention_kernels_with_their_lines():
         (1001, 128, np.float64, True, CAPABILITIES[0]),
     ],
 )
+@pytest.mark.sweep
 def test_no_registers_are_spilled(length, size, dtype, masked, capability):
     ptx = explained(length, size, dtype, f"sm_{capability}", masked).assembly
     assert re.findall(r"(\d+) bytes spill stores", assemble(ptx, "--verbose")) == ["0"] * 3

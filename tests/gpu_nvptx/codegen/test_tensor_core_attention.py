@@ -89,6 +89,7 @@ def with_gradients(function, **options):
     ("dtype", "size", "target"),
     [(BF16, 64, "sm_80"), (BF16, 128, "sm_90"), (F16, 64, "sm_90"), (F16, 128, "sm_80")],
 )
+@pytest.mark.sweep
 def test_no_conflicts_no_spills_two_blocks_and_no_copies(dtype, size, target):
     x, run = (
         ShapeDtypeStruct((64, 128, size), dtype),

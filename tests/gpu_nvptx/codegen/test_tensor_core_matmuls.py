@@ -58,6 +58,7 @@ def test_rows_that_are_aligned_to_less_than_16_bytes(card):  # noqa: F811
 @needs_ptxas
 @kinds
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+@pytest.mark.sweep
 def test_no_conflicts_no_spills_and_two_blocks(dtype, target):
     operands = [ShapeDtypeStruct(shape, dtype) for shape in shapes(i=4096, j=2048, k=32)]
     explanation = tracejit.explain(in_every_layout, *operands, target=target)

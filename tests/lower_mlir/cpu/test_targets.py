@@ -49,6 +49,7 @@ def test_a_call_of_a_helper_would_be_seen(name):
 
 
 @for_rows()
+@pytest.mark.sweep
 def test_every_dtype_compiles_and_calls_only_the_c_library(row):
     program = tracejit.explain(*together(special_trials(row, row.dtypes)), target="arm64").ir
     for name, target in NAMED_TARGETS.items():
@@ -59,6 +60,7 @@ def test_every_dtype_compiles_and_calls_only_the_c_library(row):
 
 
 @for_rows()
+@pytest.mark.sweep
 def test_every_dtype_at_the_other_vector_widths(row):
     """The tests of the table itself run it at this machine's own width."""
     trials = special_trials(row, row.dtypes)

@@ -59,6 +59,7 @@ def test_every_layer_and_loss_has_a_row():
 
 @by_group
 @pytest.mark.parametrize("device", ["cpu", "gpu-sim"])
+@pytest.mark.sweep
 def test_compiled_values_and_gradients(rows, device):
     expected = outcomes(rows)(*operands(rows))
     with tracejit.default_device(device):
@@ -67,6 +68,7 @@ def test_compiled_values_and_gradients(rows, device):
 
 
 @by_group
+@pytest.mark.sweep
 def test_vmap_over_every_operand(rows):
     first = operands(rows)
     floats = tree.map(lambda x: x[::-1] if x.dtype == np.float64 else x, first)

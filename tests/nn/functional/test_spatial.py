@@ -53,6 +53,7 @@ def with_gradients(row):
 
 
 @pytest.mark.parametrize("row", lines(TABLE))
+@pytest.mark.sweep
 def test_compiled_batches_equal_eager_calls(row):
     run, arrays = with_gradients(row)
     examples = [arrays, {name: 0.5 - x for name, x in arrays.items()}]

@@ -107,6 +107,7 @@ def test_errors():
     refuses(table, ARRAYS)
 
 
+@pytest.mark.sweep
 def test_no_result_aliases_a_numpy_argument():
     """Call every function in every simple way that it accepts, and look at the memory of the results."""
     floats, integers = np.ones((2, 2)), np.ones((2, 2), np.int64)

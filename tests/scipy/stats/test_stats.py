@@ -36,6 +36,7 @@ DISTRIBUTIONS = {
 
 @every_way
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
+@pytest.mark.sweep
 def test_values(name, compiled):
     module = importlib.import_module(f"tracejit.scipy.stats.{name}")
     methods, parameters = DISTRIBUTIONS[name]

@@ -99,6 +99,7 @@ def test_every_equation_keeps_the_users_line_through_rewrites():
     assert sources.pop().endswith("# the only line")
 
 
+@pytest.mark.sweep
 def test_ten_thousand_equations_need_no_recursion():
     def chain(x):
         for _ in range(5000):
