@@ -1,5 +1,7 @@
 """The table of operations on a GPU."""
 
+import pytest
+
 from tests.primitives import rows
 from tests.primitives.table import TABLE, for_rows
 from tests.primitives.test_batching import batched_trials

@@ -3,6 +3,8 @@
 import importlib
 import pkgutil
 
+import pytest
+
 import tracejit
 import tracejit.primitives
 import tracejit.sparse.primitives

@@ -196,7 +196,7 @@ def _scatter_reference(
     ):
         summation.add_at(result, index, updates)
     else:  # NumPy's `at` is many times faster with one axis
-        flat = sum(n * (stride // result.itemsize) for n, stride in zip(index, result.strides))
+        flat: Any = sum(n * (stride // result.itemsize) for n, stride in zip(index, result.strides))
         UFUNCS[combine].at(result.reshape(-1), flat.reshape(-1), updates.reshape(-1))
     return result.astype(x.dtype, copy=False)
 
